@@ -1,0 +1,1 @@
+//! The halfmq broker: a gateway and a replica of one shard.

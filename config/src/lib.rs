@@ -1,0 +1,1 @@
+//! The halfmq config file.

@@ -1,0 +1,1 @@
+//! The client-facing half of every halfmq node.

@@ -1,0 +1,1 @@
+//! The halfmq nameserver: a gateway that brokers register with.

@@ -1,0 +1,1 @@
+//! A halfmq replica: the log and the engine, driven by Raft.

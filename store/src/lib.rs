@@ -1,0 +1,1 @@
+//! The log, side store and index files of a halfmq replica.
