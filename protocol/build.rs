@@ -1,0 +1,33 @@
+//! Compiles every `.proto` file under `proto/`, without `protoc`.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+const PROTO_ROOT: &str = "proto";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    // Cargo scans a directory recursively, so this also notices new files.
+    println!("cargo::rerun-if-changed={PROTO_ROOT}");
+
+    let mut files = proto_files(Path::new(PROTO_ROOT))?;
+    files.sort();
+    let descriptors = protox::compile(files, [PROTO_ROOT])?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .compile_fds(descriptors)?;
+    Ok(())
+}
+
+fn proto_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(proto_files(&path)?);
+        } else if path.extension().is_some_and(|ext| ext == "proto") {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
