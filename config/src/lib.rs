@@ -1,1 +1,23 @@
-//! The halfmq config file.
+//! The config file that brokers and nameservers read and the operator writes.
+//!
+//! [`read`] fetches the bytes, [`Config::parse`] turns them into a valid [`Config`], and [`hash`]
+//! identifies them, so that the operator can tell which text a broker has in force.
+
+pub mod duration;
+mod error;
+mod file;
+pub mod limits;
+mod logging;
+pub mod names;
+mod outline;
+mod scalar;
+mod settings;
+mod transaction_check;
+mod validate;
+mod yaml;
+
+pub use error::ConfigError;
+pub use file::{hash, read};
+pub use logging::{Log, LogFormat, LogLevel, init_logging};
+pub use settings::{AutoCreate, Cluster, Config, Listen};
+pub use transaction_check::{CheckSettings, OnExhausted, Policy, TransactionCheck};

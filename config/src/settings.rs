@@ -1,0 +1,128 @@
+//! The file's shape and its defaults.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ConfigError, Log, TransactionCheck, duration, file, scalar, validate, yaml};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub data_dir: PathBuf,
+    #[serde(deserialize_with = "yaml::or_default")]
+    pub listen: Listen,
+    #[serde(deserialize_with = "yaml::or_default")]
+    pub cluster: Cluster,
+    #[serde(deserialize_with = "yaml::or_default")]
+    pub auto_create: AutoCreate,
+    #[serde(deserialize_with = "yaml::or_default")]
+    pub log: Log,
+    #[serde(deserialize_with = "yaml::or_default")]
+    pub transaction_check: TransactionCheck,
+    /// How long a message is kept after it becomes visible.
+    #[serde(with = "duration")]
+    pub retention: Duration,
+}
+
+impl Config {
+    /// Parses and validates a config file's bytes. An empty file gives the defaults.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
+        yaml::parse(&file::decode(bytes)?)
+    }
+
+    /// Checks ranges, names and conflicts. Call it again after changing a parsed config.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        validate::config(self)
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: "halfmq-data".into(),
+            listen: Listen::default(),
+            cluster: Cluster::default(),
+            auto_create: AutoCreate::default(),
+            log: Log::default(),
+            transaction_check: TransactionCheck::default(),
+            retention: Duration::from_hours(72),
+        }
+    }
+}
+
+/// Port 0 picks a free port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Listen {
+    /// Clients and the admin API.
+    #[serde(deserialize_with = "scalar::socket_address")]
+    pub grpc: SocketAddr,
+    /// Metrics and health.
+    #[serde(deserialize_with = "scalar::socket_address")]
+    pub http: SocketAddr,
+    /// Other nodes.
+    #[serde(deserialize_with = "scalar::socket_address")]
+    pub cluster: SocketAddr,
+}
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self {
+            grpc: (Ipv4Addr::LOCALHOST, 8081).into(),
+            http: (Ipv4Addr::LOCALHOST, 5557).into(),
+            cluster: (Ipv4Addr::LOCALHOST, 8082).into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// Nodes with different names refuse each other.
+    pub name: String,
+    #[serde(deserialize_with = "scalar::shards")]
+    pub shards: u32,
+    /// This broker's shard, counted from 0.
+    #[serde(deserialize_with = "scalar::shard")]
+    pub shard: u32,
+    /// `HOST:PORT` of the nameservers' cluster ports.
+    #[serde(deserialize_with = "yaml::or_default")]
+    pub nameservers: Vec<String>,
+    /// `HOST:PORT` of this broker's cluster port, as other nodes reach it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advertise: Option<String>,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            name: "DefaultCluster".to_owned(),
+            shards: 1,
+            shard: 0,
+            nameservers: Vec::new(),
+            advertise: None,
+        }
+    }
+}
+
+/// What is created on first use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AutoCreate {
+    /// Unset means true in a standalone node and false in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topics: Option<bool>,
+    pub groups: bool,
+}
+
+impl Default for AutoCreate {
+    fn default() -> Self {
+        Self {
+            topics: None,
+            groups: true,
+        }
+    }
+}
