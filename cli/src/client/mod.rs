@@ -1,0 +1,206 @@
+//! A small client of `apache.rocketmq.v2` and of the admin API.
+//!
+//! It sends everything to the one address that it dialled, since every halfmq node and every
+//! Apache RocketMQ proxy serves every RPC. It retries nothing, so callers see each failure.
+
+mod consumer;
+mod endpoint;
+mod error;
+mod message;
+mod session;
+
+use std::time::Duration;
+
+use halfmq_protocol::admin::admin_client::AdminClient;
+use halfmq_protocol::rocketmq::messaging_service_client::MessagingServiceClient;
+use halfmq_protocol::rocketmq::{
+    Code, EndTransactionRequest, MessageQueue, QueryRouteRequest, Resource, SendMessageRequest,
+    Status, TransactionResolution, TransactionSource,
+};
+use tonic::metadata::{Ascii, MetadataValue};
+use tonic::transport::Channel;
+use tonic::{Request, Response};
+
+pub use self::consumer::{Consumer, MAX_BATCH, Subscription};
+pub use self::endpoint::Endpoint;
+pub use self::error::Error;
+pub use self::message::{Check, Delivery, Draft, Receipt};
+pub use self::session::Session;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Room for the largest body with its properties, and for a full page of a listing.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// One connection with one client id. Clones share both.
+#[derive(Clone)]
+pub struct Client {
+    endpoint: Endpoint,
+    channel: Channel,
+    id: MetadataValue<Ascii>,
+}
+
+impl Client {
+    pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
+        let channel = Channel::builder(endpoint.uri())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .connect()
+            .await
+            .map_err(|error| Error::unreachable(endpoint, &error))?;
+        let id = format!("halfmq-cli@{:016x}", fastrand::u64(..));
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            channel,
+            id: id.parse().expect("the id is printable ASCII"),
+        })
+    }
+
+    /// The id that the server knows this client by.
+    pub fn id(&self) -> &str {
+        self.id.to_str().expect("the id is printable ASCII")
+    }
+
+    pub async fn route(&self, topic: &str) -> Result<Vec<MessageQueue>> {
+        let request = self.request(QueryRouteRequest {
+            topic: resource(topic),
+            endpoints: Some(self.endpoint.to_wire()),
+        });
+        let reply = self.reply(self.messaging().query_route(request)).await?;
+        accepted(reply.status)?;
+        if reply.message_queues.is_empty() {
+            return Err(Error::Malformed("a route with no queues"));
+        }
+        Ok(reply.message_queues)
+    }
+
+    pub async fn send(&self, draft: Draft) -> Result<Receipt> {
+        let topic = draft.topic.clone();
+        let request = self.request(SendMessageRequest {
+            messages: vec![draft.into_wire()],
+        });
+        let mut reply = self.reply(self.messaging().send_message(request)).await?;
+        accepted(reply.status)?;
+        let Some(entry) = reply.entries.pop() else {
+            return Err(Error::Malformed("a send result with no entry"));
+        };
+        accepted(entry.status)?;
+        Ok(Receipt {
+            topic,
+            message_id: entry.message_id,
+            transaction_id: entry.transaction_id,
+        })
+    }
+
+    /// Sends the producer's own decision on a half.
+    pub async fn decide(&self, half: &Receipt, resolution: TransactionResolution) -> Result<()> {
+        self.end(half, resolution, TransactionSource::SourceClient)
+            .await
+    }
+
+    /// Answers a check. `Unspecified` means "still unknown".
+    pub async fn answer(&self, check: &Check, resolution: TransactionResolution) -> Result<()> {
+        self.end(
+            &check.half,
+            resolution,
+            TransactionSource::SourceServerCheck,
+        )
+        .await
+    }
+
+    /// Makes one call of the admin API: `client.admin(request, async |api, r| api.get_node(r).await)`.
+    pub async fn admin<Q, A>(
+        &self,
+        message: Q,
+        call: impl AsyncFnOnce(&mut AdminClient<Channel>, Request<Q>) -> tonic::Result<Response<A>>,
+    ) -> Result<A> {
+        let mut api =
+            AdminClient::new(self.channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES);
+        self.reply(call(&mut api, self.request(message))).await
+    }
+
+    async fn end(
+        &self,
+        half: &Receipt,
+        resolution: TransactionResolution,
+        source: TransactionSource,
+    ) -> Result<()> {
+        let request = self.request(EndTransactionRequest {
+            topic: resource(&half.topic),
+            message_id: half.message_id.clone(),
+            transaction_id: half.transaction_id.clone(),
+            resolution: resolution.into(),
+            source: source.into(),
+            ..Default::default()
+        });
+        let reply = self
+            .reply(self.messaging().end_transaction(request))
+            .await?;
+        accepted(reply.status)
+    }
+
+    fn messaging(&self) -> MessagingServiceClient<Channel> {
+        MessagingServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = self.request_without_deadline(message);
+        request.set_timeout(REQUEST_TIMEOUT);
+        request
+    }
+
+    fn request_without_deadline<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        let headers = request.metadata_mut();
+        headers.insert("x-mq-client-id", self.id.clone());
+        headers.insert("x-mq-language", MetadataValue::from_static("RUST"));
+        headers.insert("x-mq-protocol", MetadataValue::from_static("v2"));
+        headers.insert(
+            "x-mq-client-version",
+            MetadataValue::from_static(env!("CARGO_PKG_VERSION")),
+        );
+        request
+    }
+
+    async fn reply<T>(&self, call: impl Future<Output = tonic::Result<Response<T>>>) -> Result<T> {
+        match call.await {
+            Ok(response) => Ok(response.into_inner()),
+            Err(status) => Err(self.failed(&status)),
+        }
+    }
+
+    /// Bounds work on a stream, which the call's own deadline covers only up to the headers.
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(limit, work)
+            .await
+            .unwrap_or_else(|_| Err(Error::no_answer(&self.endpoint, "timed out")))
+    }
+
+    fn failed(&self, status: &tonic::Status) -> Error {
+        Error::from_status(&self.endpoint, status)
+    }
+}
+
+fn resource(name: &str) -> Option<Resource> {
+    Some(Resource {
+        name: name.to_owned(),
+        ..Default::default()
+    })
+}
+
+/// The messaging API reports results in a field of the reply, with the gRPC status left OK.
+fn accepted(status: Option<Status>) -> Result<()> {
+    let status = status.ok_or(Error::Malformed("a reply with no status"))?;
+    match status.code() {
+        Code::Ok => Ok(()),
+        code => Err(Error::Refused {
+            code,
+            message: status.message,
+        }),
+    }
+}
+
+fn wire_duration(duration: Duration) -> Option<prost_types::Duration> {
+    duration.try_into().ok()
+}

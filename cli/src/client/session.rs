@@ -1,0 +1,127 @@
+//! The Telemetry stream and the heartbeats that keep a client known to the server.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use halfmq_protocol::rocketmq::settings::PubSub;
+use halfmq_protocol::rocketmq::telemetry_command::Command;
+use halfmq_protocol::rocketmq::{
+    ClientType, HeartbeatRequest, Language, NotifyClientTerminationRequest, Publishing, Resource,
+    Settings, TelemetryCommand, Ua,
+};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Streaming;
+
+use super::{Check, Client, Error, REQUEST_TIMEOUT, Result, accepted, resource, wire_duration};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// An open Telemetry stream. Dropping it ends the stream as a crash would, without notice.
+pub struct Session {
+    client: Client,
+    group: Option<Resource>,
+    commands: Streaming<TelemetryCommand>,
+    _heartbeats: AbortOnDropHandle<()>,
+}
+
+impl Session {
+    /// Announces a producer of `topics`, which the broker may then ask about their halves.
+    pub async fn producer(client: &Client, topics: &[&str]) -> Result<Self> {
+        let publishing = Publishing {
+            topics: topics.iter().filter_map(|topic| resource(topic)).collect(),
+            validate_message_type: true,
+            ..Default::default()
+        };
+        Self::open(client, PubSub::Publishing(publishing)).await
+    }
+
+    pub(super) async fn open(client: &Client, role: PubSub) -> Result<Self> {
+        let (client_type, group) = match &role {
+            PubSub::Publishing(_) => (ClientType::Producer, None),
+            PubSub::Subscription(it) => (ClientType::SimpleConsumer, it.group.clone()),
+        };
+        let settings = Settings {
+            client_type: Some(client_type.into()),
+            access_point: Some(client.endpoint.to_wire()),
+            request_timeout: wire_duration(REQUEST_TIMEOUT),
+            user_agent: Some(Ua {
+                language: Language::Rust.into(),
+                version: env!("CARGO_PKG_VERSION").to_owned(),
+                platform: std::env::consts::OS.to_owned(),
+                ..Default::default()
+            }),
+            pub_sub: Some(role),
+            ..Default::default()
+        };
+        let commands = client
+            .within(REQUEST_TIMEOUT, handshake(client, settings))
+            .await?;
+        let heartbeat = HeartbeatRequest {
+            group: group.clone(),
+            client_type: client_type.into(),
+        };
+        Ok(Self {
+            client: client.clone(),
+            group,
+            commands,
+            _heartbeats: AbortOnDropHandle::new(tokio::spawn(beat(client.clone(), heartbeat))),
+        })
+    }
+
+    /// Waits for the broker's next check. Cancelling the wait loses none.
+    pub async fn next_check(&mut self) -> Result<Check> {
+        loop {
+            let next = next_command(&self.client, &mut self.commands).await?;
+            if let Some(Command::RecoverOrphanedTransactionCommand(check)) = next.command {
+                return Ok(check.into());
+            }
+        }
+    }
+
+    /// Tells the server that the client is leaving.
+    pub async fn close(self) {
+        let request = self
+            .client
+            .request(NotifyClientTerminationRequest { group: self.group });
+        // A courtesy: the server also notices the stream's end.
+        let _ = self
+            .client
+            .messaging()
+            .notify_client_termination(request)
+            .await;
+    }
+}
+
+async fn handshake(client: &Client, settings: Settings) -> Result<Streaming<TelemetryCommand>> {
+    let first = TelemetryCommand {
+        status: None,
+        command: Some(Command::Settings(settings)),
+    };
+    // The server takes the end of our side for the end of the session.
+    let outbound = stream::iter([first]).chain(stream::pending());
+    let request = client.request_without_deadline(outbound);
+    let mut commands = client.reply(client.messaging().telemetry(request)).await?;
+    accepted(next_command(client, &mut commands).await?.status)?;
+    Ok(commands)
+}
+
+async fn next_command(
+    client: &Client,
+    commands: &mut Streaming<TelemetryCommand>,
+) -> Result<TelemetryCommand> {
+    let next = commands.message().await;
+    next.map_err(|status| client.failed(&status))?
+        .ok_or_else(|| Error::no_answer(&client.endpoint, "the Telemetry stream ended"))
+}
+
+async fn beat(client: Client, heartbeat: HeartbeatRequest) {
+    let mut ticks = tokio::time::interval(HEARTBEAT_INTERVAL);
+    loop {
+        ticks.tick().await;
+        // A lasting failure shows in the calls that matter.
+        let _ = client
+            .messaging()
+            .heartbeat(client.request(heartbeat.clone()))
+            .await;
+    }
+}

@@ -1,0 +1,53 @@
+//! The client commands, one file each.
+
+pub mod config;
+pub mod group;
+pub mod receive;
+pub mod send;
+pub mod topic;
+pub mod tx;
+
+use std::time::Duration;
+
+use crate::client::{self, Client, Endpoint};
+use crate::output::Format;
+
+/// The flags that every client command takes.
+#[derive(clap::Args)]
+#[command(next_display_order = 100)]
+pub struct ClientArgs {
+    /// The gRPC address of any nameserver or broker
+    #[arg(
+        long,
+        global = true,
+        env = "HALFMQ_ENDPOINT",
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:8081"
+    )]
+    pub endpoint: Endpoint,
+    /// How to print the result
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "table"
+    )]
+    pub output: Format,
+}
+
+impl ClientArgs {
+    pub async fn connect(&self) -> client::Result<Client> {
+        Client::connect(&self.endpoint).await
+    }
+}
+
+/// Parses a duration flag. The limit keeps all arithmetic on deadlines in range.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const MAX: Duration = Duration::from_secs(24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= MAX => Ok(duration),
+        Ok(_) => Err("the most is 24h".to_owned()),
+        Err(_) => Err("write a number with its unit, such as 500ms, 10s or 2m".to_owned()),
+    }
+}
