@@ -1,0 +1,12 @@
+//! Tests of the real `halfmq` binary, on loopback. They are one program so that it links once.
+
+mod checks;
+mod cluster;
+mod commands;
+mod consuming;
+mod crash;
+mod decisions;
+mod lifecycle;
+mod refusals;
+mod reload;
+mod support;

@@ -1,0 +1,64 @@
+//! Running the `halfmq` command as a user would.
+
+use std::ffi::OsStr;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+use super::{Node, within};
+
+/// The command, untouched by the settings of whoever runs the tests.
+pub fn command(args: &[impl AsRef<OsStr>]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_halfmq"));
+    command.args(args).stdin(Stdio::null());
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.env_remove("HALFMQ_ENDPOINT").env_remove("RUST_LOG");
+    command
+}
+
+pub async fn run(command: Command) -> Output {
+    let mut command = tokio::process::Command::from(command);
+    let child = command.kill_on_drop(true).spawn().unwrap();
+    let output = within("the command to end", child.wait_with_output());
+    output.await.unwrap()
+}
+
+/// Returns standard output.
+pub async fn succeeds(command: Command) -> String {
+    let name = format!("{command:?}");
+    let output = run(command).await;
+    assert!(output.status.success(), "{name}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Returns the error, which must be one line.
+pub async fn fails(command: Command) -> String {
+    let name = format!("{command:?}");
+    let output = run(command).await;
+    assert_eq!(output.status.code(), Some(1), "{name}: {output:?}");
+    let error = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(error.lines().count(), 1, "{name}: {error}");
+    error
+}
+
+impl Node {
+    /// A client command aimed at this node.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = command(args);
+        command.env("HALFMQ_ENDPOINT", self.address("grpc").to_string());
+        command
+    }
+
+    pub async fn table(&self, args: &[&str]) -> String {
+        succeeds(self.command(args)).await
+    }
+
+    pub async fn json(&self, args: &[&str]) -> Value {
+        let text = self.table(&[args, &["-o", "json"]].concat()).await;
+        serde_json::from_str(&text).unwrap()
+    }
+
+    pub async fn error(&self, args: &[&str]) -> String {
+        fails(self.command(args)).await
+    }
+}
