@@ -35,7 +35,9 @@ EXPOSE 5557 8081 8082
 ENTRYPOINT ["/halfmq"]
 
 FROM server AS nameserver
-CMD ["nameserver", "--config", "/etc/halfmq/config.yaml"]
+CMD ["nameserver", "--config", "/etc/halfmq/halfmq.yaml"]
 
 FROM server AS broker
-CMD ["broker", "--config", "/etc/halfmq/config.yaml"]
+# The default data directory is below this one.
+WORKDIR /var/lib/halfmq
+CMD ["broker", "--config", "/etc/halfmq/halfmq.yaml"]

@@ -18,7 +18,6 @@ e2e-pods: IMAGES ?= source
 
 FILES = git ls-files --cached --others --exclude-standard
 SHELL_SCRIPTS = $(shell $(FILES) '*.sh'; $(FILES) -z | xargs -0 grep -slE '^.!/.*(ba)?sh$$')
-TYPED_PYTHON = $(shell $(FILES) '*.py' | grep -vE '(^|/)(test_[^/]*|conftest)\.py$$')
 
 test: test-rust test-python test-java test-pods
 
@@ -46,7 +45,7 @@ lint-shell:
 lint-python: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/mypy $(TYPED_PYTHON)
+	$(VENV)/bin/mypy
 
 lint-chart:
 	e2e/with-tools helm -- helm lint --strict charts/halfmq-operator

@@ -1,0 +1,162 @@
+"""The main job on real pods: a stock client's transactions are checked back, and none is lost."""
+
+import json
+import re
+import time
+
+import pytest
+from rocketmq import TransactionResolution
+from rocketmq.v5.exception import ClientException
+
+from kube import CommandError
+from nodes import REPO
+from polling import until_equal
+from resources import BROKER_POD, CLUSTER, cluster, policy, topic
+from sdk import Checker, contents, drain, send_half
+
+COMMIT = TransactionResolution.COMMIT
+ROLLBACK = TransactionResolution.ROLLBACK
+PENDING = "halfmq_half_messages_pending"
+PARKED = "halfmq_half_messages_parked"
+DASHBOARD = REPO / "charts/halfmq-operator/dashboards/half-message-backlog.json"
+
+
+@pytest.fixture(scope="module")
+def shop(module_namespace):
+    """The three resources, with the cluster applied last. Other tests add topics of their own."""
+    shop = module_namespace
+    shop.apply(topic("orders"), policy("orders", timeout="10s", interval="2s", maxChecks=3))
+    early = ["topic/orders", "transactioncheckpolicy/orders"]
+    for reference in early:
+        until_equal(lambda r=reference: shop.ready_condition(r).get("status"), "False")
+    shop.apply(cluster(nameservers=2))
+    shop.wait_until_ready(f"brokercluster/{CLUSTER}", *early)
+    return shop
+
+
+def reaches_every_shard(shop, pod):
+    try:
+        shop.halfmq(pod["metadata"]["name"], "tx", "list")
+    except CommandError:
+        return False
+    return True
+
+
+def test_halves_are_committed_rolled_back_checked_and_parked(prometheus, shop, clients):
+    def total(metric, **labels):
+        return prometheus.total(metric, namespace=shop.name, topic="orders", **labels)
+
+    checker = Checker({"commit-on-check": COMMIT, "rollback-on-check": ROLLBACK})
+    producer = clients.producer(shop, "orders", checker)
+    consumer = clients.consumer(shop, "orders")
+    until_equal(lambda: total(PENDING), 0)
+
+    keys = ["commit", "rollback", "commit-on-check", "rollback-on-check", "unanswered"]
+    halves = {key: send_half(producer, "orders", key) for key in keys}
+    until_equal(lambda: total(PENDING), 5)
+    halves["commit"].transaction.commit()
+    halves["rollback"].transaction.rollback()
+    until_equal(lambda: (total(PENDING), total(PARKED)), (0, 1))
+
+    committed = [halves["commit"].message, halves["commit-on-check"].message]
+    assert contents(drain(consumer, 2)) == contents(committed)
+    assert shop.transactions(BROKER_POD, "orders", "parked") == [
+        (halves["unanswered"].transaction_id, 3)
+    ]
+    assert len(checker.checks["unanswered"]) == 3
+    assert total("halfmq_transactions_total", outcome="committed") == 2
+    assert total("halfmq_transactions_total", outcome="rolled_back") == 2
+
+
+def test_prometheus_scrapes_every_pod(prometheus, shop):
+    until_equal(lambda: prometheus.total("up", namespace=shop.name), 3)
+    reloaded = "halfmq_config_last_reload_successful"
+    assert prometheus.total(reloaded, namespace=shop.name, pod=BROKER_POD) == 1
+
+
+def test_every_query_of_the_dashboard_has_something_to_show(prometheus, shop, clients):
+    dashboard = json.loads(DASHBOARD.read_text())
+    variables = {"$namespace": shop.name, "$topic": "invoices", "$__rate_interval": "10s"}
+
+    def filled(query):
+        return re.sub(r"\$\w+", lambda name: variables[name[0]], query)
+
+    def total(metric):
+        return prometheus.total(metric, namespace=shop.name, topic="invoices")
+
+    quick = policy("invoices", timeout="5s", interval="2s", maxChecks=1)
+    shop.apply_and_wait(topic("invoices"), quick)
+    producer = clients.producer(shop, "invoices", Checker({}))
+    # A rate needs a sample from before the first event.
+    until_equal(lambda: total(PENDING), 0)
+    start = time.time()
+
+    send_half(producer, "invoices", "unanswered")
+    conflicted = send_half(producer, "invoices", "conflicted").transaction
+    conflicted.rollback()
+    with pytest.raises(ClientException):
+        conflicted.commit()
+    until_equal(lambda: total(PARKED), 1)
+
+    def flat_panels():
+        return [
+            panel["title"]
+            for panel in dashboard["panels"]
+            for target in panel["targets"]
+            if not any(value > 0 for value in prometheus.history(filled(target["expr"]), start))
+        ]
+
+    assert all(panel["targets"] for panel in dashboard["panels"])
+    until_equal(flat_panels, [])
+    menus = {v["name"]: v["query"] for v in dashboard["templating"]["list"] if v["type"] == "query"}
+    assert set(menus) == {"namespace", "topic"}
+    for name, query in menus.items():
+        selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", filled(query)).groups()
+        assert variables[f"${name}"] in prometheus.label_values(selector, label)
+
+
+def test_a_policy_edit_reaches_a_pending_half_with_no_restart(shop, clients):
+    shop.apply_and_wait(topic("refunds"), policy("refunds", timeout="1h", maxChecks=3))
+    checker = Checker({})
+    half = send_half(clients.producer(shop, "refunds", checker), "refunds", "unanswered")
+    assert shop.transactions(BROKER_POD, "refunds", "pending") == [(half.transaction_id, 0)]
+    pods = shop.pod_lives()
+
+    shop.apply(policy("refunds", timeout="1s", interval="1s", maxChecks=2))
+
+    until_equal(
+        lambda: shop.transactions(BROKER_POD, "refunds", "parked"), [(half.transaction_id, 2)]
+    )
+    assert len(checker.checks["unanswered"]) == 2
+    assert shop.pod_lives() == pods
+
+
+def test_deleting_the_broker_pod_loses_no_pending_half(prometheus, shop, clients):
+    def outcome(name):
+        labels = {"namespace": shop.name, "topic": "payments", "outcome": name}
+        return prometheus.total("halfmq_transactions_total", **labels)
+
+    shop.apply_and_wait(topic("payments"), policy("payments", timeout="1h"))
+    checker = Checker({f"checked-{n}": COMMIT for n in range(10)})
+    producer = clients.producer(shop, "payments", checker)
+    consumer = clients.consumer(shop, "payments")
+    early = send_half(producer, "payments", "early")
+    early.transaction.commit()
+    to_commit, to_roll_back, to_check = (
+        [send_half(producer, "payments", f"{fate}-{n}") for n in range(10)]
+        for fate in ("committed", "rolled-back", "checked")
+    )
+    pending = sorted((half.transaction_id, 0) for half in to_commit + to_roll_back + to_check)
+
+    shop.kubectl("delete", "pod", BROKER_POD)
+    until_equal(lambda: [reaches_every_shard(shop, pod) for pod in shop.all("pods")], [True] * 3)
+
+    assert shop.transactions(BROKER_POD, "payments", "pending") == pending
+    assert contents(drain(consumer, 1)) == contents([early.message])
+    for half in to_commit:
+        half.transaction.commit()
+    for half in to_roll_back:
+        half.transaction.rollback()
+    shop.apply(policy("payments", timeout="1s"))
+    until_equal(lambda: (outcome("committed"), outcome("rolled_back")), (21, 10))
+    assert contents(drain(consumer, 20)) == contents([h.message for h in to_commit + to_check])

@@ -1,0 +1,39 @@
+"""What the API server takes and refuses at `kubectl apply`."""
+
+import pytest
+
+from kube import HALFMQ_KINDS, CommandError
+from nodes import REPO
+from resources import cluster, policy, topic
+
+REFUSED = {
+    "no checks": (policy("orders", maxChecks=0), ["spec.maxChecks", "greater than or equal to 1"]),
+    "no checks in the cluster": (
+        cluster(transactionCheck={"maxChecks": 0}),
+        ["spec.transactionCheck.maxChecks", "greater than or equal to 1"],
+    ),
+    "a number for a duration": (policy("orders", interval=10), ["spec.interval", "unit"]),
+    "a duration with no unit": (policy("orders", interval="10"), ["spec.interval", "unit"]),
+    "a misspelt key": (policy("orders", maxCheks=3), ['unknown field "spec.maxCheks"']),
+    "a misspelt type": (topic("orders", messageType="Transactoin"), ["spec.messageType", "Normal"]),
+    "three replicas": (cluster(replicas=3), ["spec.brokers.replicas", "eplication"]),
+}
+
+
+@pytest.mark.parametrize(("manifest", "words"), REFUSED.values(), ids=REFUSED)
+def test_a_bad_resource_is_refused_with_the_cause(module_namespace, manifest, words):
+    with pytest.raises(CommandError) as refusal:
+        module_namespace.apply(manifest)
+
+    for word in words:
+        assert word in str(refusal.value)
+    assert module_namespace.all(HALFMQ_KINDS) == []
+
+
+def test_the_examples_apply_and_become_ready(namespace):
+    examples = str(REPO / "examples")
+    namespace.kubectl("apply", "-f", examples)
+
+    namespace.wait_until_ready("-f", examples)
+    kinds = {each["kind"] for each in namespace.all(HALFMQ_KINDS)}
+    assert kinds == {"BrokerCluster", "Topic", "TransactionCheckPolicy"}
