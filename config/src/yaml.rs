@@ -98,6 +98,7 @@ fn problem(error: &Error) -> String {
                 None => format!("unknown key; {}", suggestion(field, expected)),
             }
         }
+        Error::SerdeUnknownVariant { variant, .. } if variant == "~" => scalar::NO_VALUE.to_owned(),
         Error::SerdeUnknownVariant {
             variant, expected, ..
         } => {

@@ -195,6 +195,7 @@ fn errors_name_line_key_cause_and_cure() {
             "retention: 99999999999999999999999d",
             "line 1: retention: \"99999999999999999999999d\" is not a duration",
         ),
+        ("log:\n  format:", "line 2: log.format: has no value"),
         ("retention:", "line 1: retention: has no value"),
         (
             "retention: [1h]",

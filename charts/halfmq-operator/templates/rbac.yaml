@@ -1,0 +1,50 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "halfmq.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "halfmq.labels" . | nindent 4 }}
+---
+# The operator deletes nothing, and has no access to Secrets or volumes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "halfmq.name" . }}
+  labels:
+    {{- include "halfmq.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [halfmq.io]
+    resources: [brokerclusters, topics, transactioncheckpolicies]
+    verbs: [list, watch]
+  - apiGroups: [halfmq.io]
+    resources: [brokerclusters/status, topics/status, transactioncheckpolicies/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list, watch, create, patch]
+  # An annotation on a broker's pod makes the kubelet refresh its config file at once.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "halfmq.name" . }}
+  labels:
+    {{- include "halfmq.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "halfmq.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "halfmq.name" . }}
+    namespace: {{ .Release.Namespace | quote }}

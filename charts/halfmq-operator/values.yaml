@@ -1,0 +1,33 @@
+images:
+  # Full references, such as registry.example/halfmq/broker:0.1.0. Empty means
+  # halfmq/<target>:<appVersion>, a name for images that you build and load yourself.
+  operator: ""
+  # For BrokerClusters that name no image. Changing these restarts those clusters' pods.
+  broker: ""
+  nameserver: ""
+  pullPolicy: IfNotPresent
+
+# For the operator's own image. A BrokerCluster has its own spec.imagePullSecrets.
+imagePullSecrets: []
+
+log:
+  format: text
+  level: info
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+# One ConfigMap for each Grafana dashboard, labelled for Grafana's sidecar.
+dashboards:
+  enabled: true
+  # Empty means the release's namespace.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"

@@ -1,0 +1,94 @@
+//! The admin API of one pod. Each call has a deadline.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use halfmq_protocol::admin::admin_client::AdminClient;
+use halfmq_protocol::admin::{
+    self, CreateTopicRequest, GetNodeRequest, ListTopicsRequest, TopicType,
+};
+use tokio::time::{Instant, timeout_at};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Response, Status};
+
+use crate::api::MessageType;
+use crate::layout::GRPC_PORT;
+use crate::plan::WantedTopic;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
+const MAX_ANSWER_BYTES: usize = 16 * 1024 * 1024;
+
+/// A connection to a node that has said that it belongs to the expected cluster.
+pub struct Node {
+    pub info: admin::Node,
+    client: AdminClient<Channel>,
+}
+
+impl Node {
+    /// Checks the cluster's name, as a cached pod's address may have gone to another cluster's pod.
+    pub async fn connect(ip: IpAddr, cluster_name: &str) -> Result<Self, Status> {
+        let endpoint = Endpoint::from_shared(format!("http://{}", SocketAddr::new(ip, GRPC_PORT)))
+            .map_err(|error| Status::internal(error.to_string()))?;
+        let mut client =
+            AdminClient::new(endpoint.connect_lazy()).max_decoding_message_size(MAX_ANSWER_BYTES);
+        let info = call(
+            Instant::now() + CONNECT_DEADLINE,
+            client.get_node(GetNodeRequest {}),
+        )
+        .await?;
+        if info.cluster != cluster_name {
+            return Err(Status::unavailable(
+                "a node of another cluster has its address",
+            ));
+        }
+        Ok(Self { info, client })
+    }
+
+    pub async fn topics(&self, deadline: Instant) -> Result<Vec<admin::Topic>, Status> {
+        let answer = call(
+            deadline,
+            self.client.clone().list_topics(ListTopicsRequest {}),
+        )
+        .await?;
+        Ok(answer.topics)
+    }
+
+    /// Returns once every shard has committed the topic.
+    pub async fn create_or_update(
+        &self,
+        topic: &WantedTopic,
+        deadline: Instant,
+    ) -> Result<(), Status> {
+        let request = CreateTopicRequest {
+            name: topic.name.clone(),
+            r#type: TopicType::from(topic.message_type).into(),
+            queues: topic.queues,
+            update: true,
+        };
+        call(deadline, self.client.clone().create_topic(request))
+            .await
+            .map(drop)
+    }
+}
+
+impl From<MessageType> for TopicType {
+    fn from(message_type: MessageType) -> Self {
+        match message_type {
+            MessageType::Normal => Self::Normal,
+            MessageType::Transaction => Self::Transaction,
+            MessageType::Any => Self::Any,
+        }
+    }
+}
+
+async fn call<T>(
+    deadline: Instant,
+    rpc: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Status> {
+    let too_late = || Status::deadline_exceeded("no answer in time");
+    if Instant::now() >= deadline {
+        return Err(too_late());
+    }
+    let answer = timeout_at(deadline, rpc).await.map_err(|_| too_late())?;
+    answer.map(Response::into_inner)
+}

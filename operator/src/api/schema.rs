@@ -1,0 +1,196 @@
+//! Schemas, with their CEL rules, for fields that need more than a type.
+//!
+//! The API server estimates a rule's cost from the longest value that the schema allows, so the
+//! strings and lists here are bounded.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use halfmq_config::{duration, limits, names};
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+use super::{MAX_CLUSTER_NAME_CHARS, MAX_NAMESERVERS, MAX_POLICY_TARGETS, MAX_QUEUES};
+
+const RULES: &str = "x-kubernetes-validations";
+
+fn rule(rule: impl Into<String>, message: impl Into<String>) -> Value {
+    json!({"rule": rule.into(), "message": message.into()})
+}
+
+pub fn check_delay(_: &mut SchemaGenerator) -> Schema {
+    duration_within(limits::CHECK_DELAY, "10s")
+}
+
+pub fn retention(_: &mut SchemaGenerator) -> Schema {
+    duration_within(limits::RETENTION, "72h")
+}
+
+/// Integers pass the type check only so that the rule can say that the unit is missing.
+/// CEL's durations have no days, hence the two branches.
+fn duration_within(range: RangeInclusive<Duration>, example: &str) -> Schema {
+    let (min, max) = (
+        duration::format(*range.start()),
+        duration::format(*range.end()),
+    );
+    let max_hours = range.end().as_secs() / 3600;
+    let max_days = max_hours / 24;
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        // Keeps kube from making it nullable, so that a null gets the default.
+        "nullable": false,
+        "maxLength": 32,
+        RULES: [rule(
+            format!(
+                "string(self) == self && (self.matches('^[1-9][0-9]{{0,3}}d$') \
+                 ? int(self.split('d')[0]) <= {max_days} \
+                 : self.matches('^([0-9]{{1,9}}(ms|s|m|h))+$') \
+                 && duration(self) >= duration('{min}') \
+                 && duration(self) <= duration('{max_hours}h'))"
+            ),
+            format!("must be a whole number with a unit (ms, s, m, h or d), such as {example}, from {min} to {max}"),
+        )],
+    })
+}
+
+fn whole_number(range: RangeInclusive<i64>, other_rules: &[Value]) -> Schema {
+    let (min, max) = range.into_inner();
+    let in_range = rule(
+        format!("self >= {min} && self <= {max}"),
+        format!("must be from {min} to {max}"),
+    );
+    json_schema!({"type": "integer", "format": "int32", RULES: ([&[in_range], other_rules].concat())})
+}
+
+pub fn max_checks(_: &mut SchemaGenerator) -> Schema {
+    whole_number(
+        (*limits::MAX_CHECKS.start()).into()..=(*limits::MAX_CHECKS.end()).into(),
+        &[],
+    )
+}
+
+pub fn shards(_: &mut SchemaGenerator) -> Schema {
+    whole_number(
+        (*limits::SHARDS.start()).into()..=(*limits::SHARDS.end()).into(),
+        &[rule(
+            "self >= oldSelf",
+            "cannot be lowered, as that would strand the messages and transactions on the removed shards",
+        )],
+    )
+}
+
+pub fn queues(_: &mut SchemaGenerator) -> Schema {
+    whole_number(
+        1..=MAX_QUEUES.into(),
+        &[rule(
+            "self >= oldSelf",
+            "cannot be lowered, as that would strand the messages in the removed queues",
+        )],
+    )
+}
+
+pub fn nameserver_replicas(_: &mut SchemaGenerator) -> Schema {
+    whole_number(1..=MAX_NAMESERVERS.into(), &[])
+}
+
+pub fn broker_replicas(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "integer",
+        "format": "int32",
+        RULES: [rule("self == 1", super::ONE_REPLICA)],
+    })
+}
+
+pub fn cluster_name(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "minLength": 1,
+        "maxLength": MAX_CLUSTER_NAME_CHARS,
+        RULES: [rule("self == oldSelf", "cannot be changed; create another resource for the other cluster")],
+    })
+}
+
+pub fn volume_size(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 16,
+        RULES: [
+            rule("self.matches('^[1-9][0-9]*([.][0-9]+)?[MGT]i?$')", "must be a size with a unit (Mi, Gi, Ti, M, G or T), such as 20Gi"),
+            rule("self == oldSelf", "cannot be changed; to grow a volume, edit its PersistentVolumeClaim"),
+        ],
+    })
+}
+
+pub fn quantities(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 16,
+        "additionalProperties": {
+            "x-kubernetes-int-or-string": true,
+            "pattern": "^([0-9]+([.][0-9]*)?|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?$",
+        },
+    })
+}
+
+pub fn topic_name(_: &mut SchemaGenerator) -> Schema {
+    name(
+        names::MAX_TOPIC_CHARS,
+        &names::RESERVED_TOPIC_PREFIXES,
+        &names::RESERVED_TOPICS,
+    )
+}
+
+pub fn topic_names(generator: &mut SchemaGenerator) -> Schema {
+    set_of(topic_name(generator))
+}
+
+pub fn group_names(_: &mut SchemaGenerator) -> Schema {
+    set_of(name(
+        names::MAX_GROUP_CHARS,
+        &names::RESERVED_GROUP_PREFIXES,
+        &[],
+    ))
+}
+
+fn name(max_chars: usize, reserved_prefixes: &[&str], reserved_names: &[&str]) -> Schema {
+    let reserved: Vec<_> = (reserved_prefixes.iter().map(|prefix| prefix.to_string()))
+        .chain(reserved_names.iter().map(|name| format!("{name}$")))
+        .collect();
+    json_schema!({
+        "type": "string",
+        "maxLength": max_chars,
+        RULES: [
+            rule("self.matches('^[A-Za-z0-9_%|-]+$')", format!("must be 1 to {max_chars} of the characters A-Z a-z 0-9 _ - % |")),
+            rule(format!("!self.matches('^({})')", reserved.join("|")), "is reserved for the system; choose another name"),
+        ],
+    })
+}
+
+fn set_of(item: Schema) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": MAX_POLICY_TARGETS,
+        "items": item,
+        "x-kubernetes-list-type": "set",
+    })
+}
+
+pub fn conditions(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": {
+            "type": "object",
+            "required": ["type", "status", "reason", "message", "lastTransitionTime"],
+            "properties": {
+                "type": {"type": "string", "description": "The question that this condition answers."},
+                "status": {"type": "string", "enum": ["True", "False", "Unknown"], "description": "The answer."},
+                "reason": {"type": "string", "description": "Why, in one word, for programs."},
+                "message": {"type": "string", "description": "Why, for people."},
+                "observedGeneration": {"type": "integer", "format": "int64", "description": "The metadata.generation that the answer is about."},
+                "lastTransitionTime": {"type": "string", "format": "date-time", "description": "When the answer last changed."},
+            },
+        },
+    })
+}

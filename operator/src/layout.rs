@@ -1,0 +1,75 @@
+//! The names, labels, ports and paths of what the operator creates.
+
+use crate::declared::ClusterKey;
+
+pub const GRPC_PORT: u16 = 8081;
+pub const HTTP_PORT: u16 = 5557;
+pub const CLUSTER_PORT: u16 = 8082;
+
+pub const CONFIG_DIR: &str = "/etc/halfmq";
+pub const CONFIG_FILE: &str = "halfmq.yaml";
+pub const VOLUME_DIR: &str = "/var/lib/halfmq";
+/// Below the mount point, which may hold `lost+found`.
+pub const DATA_DIR: &str = "/var/lib/halfmq/data";
+
+/// The field manager, the source of Events and the value of [`MANAGED_BY_LABEL`].
+pub const OPERATOR: &str = "halfmq-operator";
+
+pub const NAME_LABEL: &str = "app.kubernetes.io/name";
+pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const SHARD_LABEL: &str = "halfmq.io/shard";
+
+/// On pod templates, so that a change to it replaces the pods.
+pub const RESTART_HASH_ANNOTATION: &str = "halfmq.io/restart-hash";
+/// On running broker pods only, so that a change to it replaces nothing.
+pub const CONFIG_HASH_ANNOTATION: &str = "halfmq.io/config-hash";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Component {
+    Broker,
+    Nameserver,
+}
+
+impl Component {
+    /// The value of [`COMPONENT_LABEL`], the container's name and the `halfmq` subcommand.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Broker => "broker",
+            Self::Nameserver => "nameserver",
+        }
+    }
+}
+
+/// No suffix ends another, so the objects of two clusters cannot share a name.
+impl ClusterKey {
+    /// The config's `cluster.name`. Neither part can contain a dot.
+    pub fn cluster_name(&self) -> String {
+        format!("{}.{}", self.name, self.namespace)
+    }
+
+    pub fn config_map(&self) -> String {
+        format!("{}-config", self.name)
+    }
+
+    pub fn nameserver(&self) -> String {
+        format!("{}-nameserver", self.name)
+    }
+
+    pub fn nameserver_headless(&self) -> String {
+        format!("{}-nameserver-headless", self.name)
+    }
+
+    pub fn broker_headless(&self) -> String {
+        format!("{}-broker-headless", self.name)
+    }
+
+    pub fn shard(&self, shard: u32) -> String {
+        format!("{}-shard-{shard}", self.name)
+    }
+
+    pub fn endpoint(&self) -> String {
+        format!("{}.{}.svc:{GRPC_PORT}", self.nameserver(), self.namespace)
+    }
+}

@@ -1,0 +1,116 @@
+//! The pod template of brokers and nameservers.
+
+use serde_json::{Value, json};
+
+use super::{Images, Pods, labels};
+use crate::layout::*;
+use crate::plan::Plan;
+
+pub const DATA_VOLUME: &str = "data";
+const CONFIG_VOLUME: &str = "config";
+/// The images' user.
+const NON_ROOT: u32 = 65532;
+
+pub fn template(plan: &Plan, images: &Images, pods: Pods) -> Value {
+    let mut spec = json!({
+        "containers": [container(plan, images, pods)],
+        "volumes": [{"name": CONFIG_VOLUME, "configMap": {"name": plan.key.config_map()}}],
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": NON_ROOT,
+            "runAsGroup": NON_ROOT,
+            "fsGroup": NON_ROOT,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    });
+    if !plan.spec.image_pull_secrets.is_empty() {
+        spec["imagePullSecrets"] = json!(plan.spec.image_pull_secrets);
+    }
+    json!({
+        "metadata": {
+            "labels": labels(plan, Some(pods)),
+            "annotations": {
+                RESTART_HASH_ANNOTATION: plan.restart_hash,
+                "prometheus.io/scrape": "true",
+                "prometheus.io/port": HTTP_PORT.to_string(),
+                "prometheus.io/path": "/metrics",
+            },
+        },
+        "spec": spec,
+    })
+}
+
+fn container(plan: &Plan, images: &Images, pods: Pods) -> Value {
+    let (brokers, nameservers) = (&plan.spec.brokers, &plan.spec.nameservers);
+    let (image, resources, default_requests) = match pods.component {
+        Component::Broker => (
+            brokers.image.as_ref().unwrap_or(&images.broker),
+            &brokers.resources,
+            json!({"cpu": "100m", "memory": "256Mi"}),
+        ),
+        Component::Nameserver => (
+            nameservers.image.as_ref().unwrap_or(&images.nameserver),
+            &nameservers.resources,
+            json!({"cpu": "50m", "memory": "64Mi"}),
+        ),
+    };
+    let config_path = format!("{CONFIG_DIR}/{CONFIG_FILE}");
+    // A whole directory, as the kubelet never refreshes a file that is mounted by subPath.
+    let config_mount = json!({"name": CONFIG_VOLUME, "mountPath": CONFIG_DIR, "readOnly": true});
+    let mut container = json!({
+        "name": pods.component.name(),
+        "image": image,
+        "imagePullPolicy": plan.spec.image_pull_policy.unwrap_or(images.pull_policy),
+        "resources": resources.as_ref().map_or(json!({"requests": default_requests}), |own| json!(own)),
+        "ports": [
+            {"name": "grpc", "containerPort": GRPC_PORT},
+            {"name": "http", "containerPort": HTTP_PORT},
+            {"name": "cluster", "containerPort": CLUSTER_PORT},
+        ],
+        // A recovering broker is healthy but not ready, so no probe cuts a long recovery short.
+        "startupProbe": probe("/healthz", 1, 600),
+        "livenessProbe": probe("/healthz", 10, 6),
+        "readinessProbe": probe("/readyz", 2, 3),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    });
+    if let Some(shard) = pods.shard {
+        let advertise = format!("$(POD_IP):{CLUSTER_PORT}");
+        container["args"] = json!([
+            "broker",
+            "--config",
+            config_path,
+            "--shard",
+            shard.to_string(),
+            "--advertise",
+            advertise,
+            "--data-dir",
+            DATA_DIR,
+        ]);
+        container["env"] = json!([{"name": "POD_IP", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "status.podIP"}}}]);
+        container["volumeMounts"] =
+            json!([config_mount, {"name": DATA_VOLUME, "mountPath": VOLUME_DIR}]);
+    } else {
+        container["args"] = json!(["nameserver", "--config", config_path]);
+        container["volumeMounts"] = json!([config_mount]);
+        // The Service must stop sending clients here before the port closes.
+        container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 2}}});
+    }
+    container
+}
+
+fn probe(path: &str, period_seconds: u32, failures: u32) -> Value {
+    json!({
+        "httpGet": {"path": path, "port": "http"},
+        "periodSeconds": period_seconds,
+        "timeoutSeconds": 3,
+        "failureThreshold": failures,
+    })
+}

@@ -1,0 +1,150 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::*;
+use crate::declared::fixture;
+use crate::plan::admit_policies;
+
+fn images() -> Images {
+    Images {
+        broker: "b:1".into(),
+        nameserver: "n:1".into(),
+        pull_policy: PullPolicy::IfNotPresent,
+    }
+}
+
+fn manifests(spec: Value) -> Vec<Manifest> {
+    build(
+        &Plan::new(&fixture("shop", spec), Vec::new()).unwrap(),
+        &images(),
+    )
+}
+
+fn field<'a>(manifests: &'a [Manifest], kind: Kind, name: &str, pointer: &str) -> &'a Value {
+    let manifest = manifests
+        .iter()
+        .find(|m| m.kind == kind && m.name == name)
+        .unwrap();
+    manifest.object.pointer(pointer).unwrap()
+}
+
+/// The kinds of the objects that differ from those of a default cluster.
+fn changed(after: &[Manifest]) -> Vec<Kind> {
+    let before = manifests(json!({}));
+    before
+        .iter()
+        .filter(|m| !after.contains(m))
+        .map(|m| m.kind)
+        .collect()
+}
+
+#[test]
+fn every_field_is_one_that_kubernetes_knows() {
+    fn through<T: Serialize + DeserializeOwned>(object: &Value) -> Value {
+        json!(T::deserialize(object).unwrap())
+    }
+    let spec = json!({
+        "brokers": {"storage": {"storageClassName": "fast"}, "resources": {"limits": {"memory": "1Gi"}}},
+        "imagePullSecrets": [{"name": "registry"}],
+    });
+    for Manifest { kind, object, .. } in manifests(spec) {
+        let known = match kind {
+            Kind::ConfigMap => through::<ConfigMap>(&object),
+            Kind::Service => through::<Service>(&object),
+            Kind::Deployment => through::<Deployment>(&object),
+            Kind::StatefulSet => through::<StatefulSet>(&object),
+        };
+        assert_eq!(known, object);
+    }
+}
+
+#[test]
+fn each_service_selects_its_own_pods() {
+    let all = manifests(json!({"brokers": {"shards": 2}}));
+    let selected_by = |service| -> Vec<&str> {
+        let selector = field(&all, Kind::Service, service, "/spec/selector")
+            .as_object()
+            .unwrap();
+        all.iter()
+            .filter(|m| {
+                let labels = &m.object["spec"]["template"]["metadata"]["labels"];
+                selector.iter().all(|(key, value)| labels[key] == *value)
+            })
+            .map(|m| &*m.name)
+            .collect()
+    };
+    assert_eq!(selected_by("shop-nameserver"), ["shop-nameserver"]);
+    assert_eq!(selected_by("shop-nameserver-headless"), ["shop-nameserver"]);
+    assert_eq!(selected_by("shop-shard-1"), ["shop-shard-1"]);
+    assert_eq!(
+        selected_by("shop-broker-headless"),
+        ["shop-shard-0", "shop-shard-1"]
+    );
+}
+
+#[test]
+fn the_spec_reaches_the_pods_and_volumes() {
+    let all = manifests(json!({
+        "brokers": {"shards": 2, "image": "mine:2", "storage": {"size": "20Gi"}, "resources": {"limits": {"cpu": 2}}},
+        "imagePullPolicy": "Never",
+    }));
+    let shard = |pointer| field(&all, Kind::StatefulSet, "shop-shard-1", pointer);
+    let broker = shard("/spec/template/spec/containers/0");
+    assert_eq!(
+        (&broker["image"], &broker["imagePullPolicy"]),
+        (&json!("mine:2"), &json!("Never"))
+    );
+    assert_eq!(broker["resources"], json!({"limits": {"cpu": 2}}));
+    assert_eq!(broker["args"].as_array().unwrap()[3..5], ["--shard", "1"]);
+    assert_eq!(
+        shard("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"),
+        "20Gi"
+    );
+    assert_eq!(
+        shard("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted"),
+        "Retain"
+    );
+    let image = "/spec/template/spec/containers/0/image";
+    assert_eq!(
+        field(&all, Kind::Deployment, "shop-nameserver", image),
+        "n:1"
+    );
+}
+
+#[test]
+fn live_settings_change_only_the_config_map() {
+    for spec in [
+        json!({"transactionCheck": {"maxChecks": 3}}),
+        json!({"retention": "1h"}),
+        json!({"autoCreateTopics": true}),
+    ] {
+        assert_eq!(changed(&manifests(spec)), [Kind::ConfigMap]);
+    }
+    let policy = fixture(
+        "orders",
+        json!({"clusterRef": {"name": "shop"}, "topics": ["orders"]}),
+    );
+    let plan = Plan::new(
+        &fixture("shop", json!({})),
+        admit_policies(&[policy]).policies,
+    )
+    .unwrap();
+    assert_eq!(changed(&build(&plan, &images())), [Kind::ConfigMap]);
+}
+
+#[test]
+fn settings_read_at_start_replace_the_pods() {
+    for spec in [
+        json!({"log": {"level": "debug"}}),
+        json!({"brokers": {"shards": 2}}),
+    ] {
+        assert_eq!(
+            changed(&manifests(spec)),
+            [Kind::ConfigMap, Kind::Deployment, Kind::StatefulSet]
+        );
+    }
+    assert_eq!(
+        changed(&manifests(json!({"nameservers": {"replicas": 3}}))),
+        [Kind::Deployment]
+    );
+}

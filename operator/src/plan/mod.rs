@@ -1,0 +1,176 @@
+//! From declared resources to what should exist. Nothing here does I/O.
+
+mod policies;
+mod topics;
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use halfmq_config::{AutoCreate, Cluster, Config, Listen, TransactionCheck, duration};
+
+pub use policies::admit_policies;
+pub use topics::{WantedTopic, admit_topics};
+
+use crate::api::{BrokerClusterSpec, ONE_REPLICA};
+use crate::declared::{ClusterKey, DeclaredCluster};
+use crate::layout::{CLUSTER_PORT, GRPC_PORT, HTTP_PORT};
+use crate::verdict::{Reason, Verdict};
+
+/// A valid BrokerCluster with its config file.
+#[derive(Debug)]
+pub struct Plan {
+    pub key: ClusterKey,
+    pub uid: String,
+    pub spec: BrokerClusterSpec,
+    pub config_text: String,
+    pub config_hash: String,
+    /// Covers the settings that a node reads only when it starts.
+    pub restart_hash: String,
+}
+
+impl Plan {
+    /// The CRD refuses nearly all that this does, but an older or edited CRD may not.
+    pub fn new(
+        cluster: &DeclaredCluster,
+        policies: Vec<halfmq_config::Policy>,
+    ) -> Result<Self, Verdict> {
+        let spec = cluster.spec()?;
+        if spec.brokers.replicas != 1 {
+            return Err(invalid(format!("brokers.replicas: {ONE_REPLICA}")));
+        }
+        let key = ClusterKey {
+            namespace: cluster.metadata.namespace.clone().unwrap_or_default(),
+            name: cluster.name().to_owned(),
+        };
+        let config = config(&key, spec, policies)?;
+        config.validate().map_err(invalid)?;
+        let config_text = serde_yaml::to_string(&config).map_err(invalid)?;
+        let at_start = (&config.listen, &config.cluster, &config.log);
+        Ok(Self {
+            key,
+            uid: cluster.metadata.uid.clone().unwrap_or_default(),
+            spec: spec.clone(),
+            config_hash: halfmq_config::hash(config_text.as_bytes()),
+            restart_hash: halfmq_config::hash(&serde_json::to_vec(&at_start).map_err(invalid)?),
+            config_text,
+        })
+    }
+}
+
+fn config(
+    key: &ClusterKey,
+    spec: &BrokerClusterSpec,
+    policies: Vec<halfmq_config::Policy>,
+) -> Result<Config, Verdict> {
+    let check = &spec.transaction_check;
+    Ok(Config {
+        data_dir: crate::layout::DATA_DIR.into(),
+        listen: Listen {
+            grpc: (Ipv4Addr::UNSPECIFIED, GRPC_PORT).into(),
+            http: (Ipv4Addr::UNSPECIFIED, HTTP_PORT).into(),
+            cluster: (Ipv4Addr::UNSPECIFIED, CLUSTER_PORT).into(),
+        },
+        cluster: Cluster {
+            name: key.cluster_name(),
+            shards: spec.brokers.shards,
+            // Resolved in the pod's own namespace, whatever the cluster's DNS domain.
+            nameservers: vec![format!("{}:{CLUSTER_PORT}", key.nameserver_headless())],
+            ..Cluster::default()
+        },
+        auto_create: AutoCreate {
+            topics: Some(spec.auto_create_topics),
+            ..AutoCreate::default()
+        },
+        log: spec.log.into(),
+        transaction_check: TransactionCheck {
+            timeout: parse_duration("transactionCheck.timeout", &check.timeout)?,
+            interval: parse_duration("transactionCheck.interval", &check.interval)?,
+            max_checks: check.max_checks,
+            on_exhausted: check.on_exhausted.into(),
+            parked_retention: parse_duration(
+                "transactionCheck.parkedRetention",
+                &check.parked_retention,
+            )?,
+            policies,
+        },
+        retention: parse_duration("retention", &spec.retention)?,
+    })
+}
+
+fn parse_duration(key: &str, text: &str) -> Result<Duration, Verdict> {
+    duration::parse(text).map_err(|problem| invalid(format!("{key}: {problem}")))
+}
+
+fn invalid(problem: impl std::fmt::Display) -> Verdict {
+    Reason::InvalidSpec.because(format!("in spec, {problem}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::declared::fixture;
+
+    fn plan(spec: Value) -> Result<Plan, Verdict> {
+        Plan::new(&fixture("shop", spec), Vec::new())
+    }
+
+    #[test]
+    fn a_broker_reads_back_what_was_declared() {
+        // Names that YAML takes for other types unless they are quoted.
+        let topics = [
+            "null", "no", "on", "007", "1e3", "0x1f", "1_000", "-", "%a", "|",
+        ];
+        let policy = fixture(
+            "true",
+            json!({"clusterRef": {"name": "shop"}, "topics": topics, "maxChecks": 3}),
+        );
+        let spec = json!({"brokers": {"shards": 2}, "retention": "60d", "transactionCheck": {"interval": "1m30s"}});
+        let plan = Plan::new(&fixture("shop", spec), admit_policies(&[policy]).policies).unwrap();
+
+        let config = Config::parse(plan.config_text.as_bytes()).unwrap();
+        assert_eq!(
+            (&*config.cluster.name, config.cluster.shards),
+            ("shop.prod", 2)
+        );
+        assert_eq!(
+            config.cluster.nameservers,
+            ["shop-nameserver-headless:8082"]
+        );
+        assert_eq!(config.retention, Duration::from_hours(60 * 24));
+        assert_eq!(config.auto_create.topics, Some(false));
+        for topic in topics {
+            let settings = config.transaction_check.resolve(topic, None);
+            let brief = (
+                settings.policy,
+                settings.max_checks,
+                settings.interval.as_secs(),
+            );
+            assert_eq!(brief, (Some("true"), 3, 90), "{topic}");
+        }
+    }
+
+    #[test]
+    fn an_invalid_spec_names_its_field() {
+        for (spec, message) in [
+            (
+                json!({"brokers": {"replicas": 3}}),
+                "brokers.replicas: must be 1",
+            ),
+            (
+                json!({"brokers": {"shards": -1}}),
+                "brokers.shards: invalid value",
+            ),
+            (json!({"retention": "10"}), "retention: 10 has no unit"),
+            (
+                json!({"transactionCheck": {"maxChecks": 0}}),
+                "transactionCheck.maxChecks: 0 is not allowed",
+            ),
+        ] {
+            let verdict = plan(spec).unwrap_err();
+            assert_eq!(verdict.reason, Reason::InvalidSpec);
+            assert!(verdict.message.contains(message), "{verdict:?}");
+        }
+    }
+}

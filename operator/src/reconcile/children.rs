@@ -1,0 +1,159 @@
+//! Applies a cluster's manifests.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::json;
+
+use super::Context;
+use crate::kubernetes::Error;
+use crate::layout::{INSTANCE_LABEL, MANAGED_BY_LABEL, OPERATOR};
+use crate::manifests::{self, Kind, Manifest};
+use crate::plan::Plan;
+use crate::verdict::{Reason, Verdict};
+
+/// The [`fingerprint`] of each object after its last apply.
+#[derive(Default)]
+pub struct Applied(HashMap<(Kind, String), String>);
+
+pub struct Child {
+    pub kind: Kind,
+    pub live: Arc<DynamicObject>,
+}
+
+/// Stops at the first failure, as later objects rely on earlier ones.
+pub async fn apply(
+    context: &Context,
+    plan: &Plan,
+    applied: &mut Applied,
+) -> Result<Vec<Child>, Verdict> {
+    let mut children = Vec::new();
+    for manifest in manifests::build(plan, &context.images) {
+        let live = apply_one(context, plan, &manifest, applied)
+            .await
+            .map_err(|error| {
+                let reason = match error {
+                    Error::Stale(_) => Reason::Progressing,
+                    Error::Failed(_) => Reason::ApplyFailed,
+                };
+                reason.because(format!(
+                    "cannot apply {:?} {}: {error}",
+                    manifest.kind, manifest.name
+                ))
+            })?;
+        children.push(Child {
+            kind: manifest.kind,
+            live,
+        });
+    }
+    Ok(children)
+}
+
+async fn apply_one(
+    context: &Context,
+    plan: &Plan,
+    manifest: &Manifest,
+    applied: &mut Applied,
+) -> Result<Arc<DynamicObject>, Error> {
+    let namespace = &plan.key.namespace;
+    let id = (manifest.kind, manifest.name.clone());
+    // The cache holds only labelled objects, so it cannot tell whether the name is free.
+    let live = match context
+        .cache
+        .child(manifest.kind, namespace, &manifest.name)
+    {
+        Some(cached) => Some(cached),
+        None => context
+            .kubernetes
+            .get(namespace, manifest)
+            .await?
+            .map(Arc::new),
+    };
+    if let Some(live) = live {
+        if !is_ours(&live, plan) {
+            return Err(Error::Failed(
+                "the name is taken by an object that is not this cluster's; delete it, or give the cluster another name".to_owned(),
+            ));
+        }
+        if applied.0.get(&id) == Some(&fingerprint(manifest, &live)) {
+            return Ok(live);
+        }
+    }
+    let live = context.kubernetes.apply(namespace, manifest).await?;
+    tracing::debug!(cluster = %plan.key, kind = ?manifest.kind, name = manifest.name, "applied");
+    applied.0.insert(id, fingerprint(manifest, &live));
+    Ok(Arc::new(live))
+}
+
+/// Labels suffice, so that a cluster takes back what `kubectl delete --cascade=orphan` left.
+fn is_ours(live: &DynamicObject, plan: &Plan) -> bool {
+    let labelled = |key, value| live.labels().get(key).is_some_and(|found| found == value);
+    (labelled(MANAGED_BY_LABEL, OPERATOR) && labelled(INSTANCE_LABEL, &plan.key.name))
+        || live
+            .owner_references()
+            .iter()
+            .any(|owner| owner.uid == plan.uid)
+}
+
+/// Changes when either side does. Comparing the two directly would trip over the API server's
+/// defaults and its respelling of quantities.
+fn fingerprint(manifest: &Manifest, live: &DynamicObject) -> String {
+    let metadata = &live.metadata;
+    let both = json!([
+        manifest.object,
+        metadata.uid,
+        metadata.labels,
+        metadata.owner_references,
+        live.data["spec"],
+        live.data["data"],
+    ]);
+    halfmq_config::hash(both.to_string().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::declared::fixture;
+
+    fn object(value: Value) -> DynamicObject {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn drift_calls_for_an_apply_and_a_new_status_does_not() {
+        let manifest = |replicas| Manifest {
+            kind: Kind::Deployment,
+            name: "a".into(),
+            object: json!({"spec": {"replicas": replicas}}),
+        };
+        let live = |replicas, version: &str| {
+            object(
+                json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}, "status": {"seen": version}}),
+            )
+        };
+        let applied = fingerprint(&manifest(2), &live(2, "1"));
+        assert_eq!(fingerprint(&manifest(2), &live(2, "2")), applied);
+        assert_ne!(fingerprint(&manifest(2), &live(0, "2")), applied);
+        assert_ne!(fingerprint(&manifest(3), &live(2, "1")), applied);
+    }
+
+    #[test]
+    fn another_owners_object_is_left_alone() {
+        let plan = Plan::new(&fixture("shop", json!({})), Vec::new()).unwrap();
+        let ours = |metadata| is_ours(&object(json!({"metadata": metadata})), &plan);
+        assert!(ours(
+            json!({"labels": {MANAGED_BY_LABEL: OPERATOR, INSTANCE_LABEL: "shop"}})
+        ));
+        assert!(ours(
+            json!({"ownerReferences": [{"apiVersion": "", "kind": "", "name": "", "uid": plan.uid}]})
+        ));
+        assert!(!ours(
+            json!({"labels": {MANAGED_BY_LABEL: "Helm", INSTANCE_LABEL: "shop"}})
+        ));
+        assert!(!ours(json!({})));
+    }
+}

@@ -1,0 +1,312 @@
+//! A BrokerCluster: plan it, apply it, look at it, report.
+
+use std::sync::Arc;
+
+use halfmq_config::Policy;
+use halfmq_protocol::admin;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::Context;
+use super::children::{self, Applied, Child};
+use super::nodes::{self, Asked};
+use super::report::Reporter;
+use crate::admin::Node;
+use crate::api::{BrokerCluster, ClusterStatus};
+use crate::declared::DeclaredCluster;
+use crate::kubernetes::Error;
+use crate::layout::{CONFIG_HASH_ANNOTATION, Component};
+use crate::manifests::Kind;
+use crate::plan::Plan;
+use crate::verdict::{CONFIG_APPLIED, READY, Reason, Verdict};
+
+/// What policies and topics need to know of a cluster with a valid spec.
+pub struct Running {
+    pub plan: Plan,
+    pub config_applied: Verdict,
+    pub brokers: Vec<Asked>,
+    nameservers: Vec<Asked>,
+}
+
+impl Running {
+    /// A nameserver that reaches every shard, so that its answers hold for the whole cluster.
+    pub fn gateway(&self) -> Option<&Node> {
+        let mut nodes = self
+            .nameservers
+            .iter()
+            .filter_map(|asked| asked.answer.as_ref().ok());
+        nodes.find(|node| missing_shard(&self.plan, &node.info).is_none())
+    }
+}
+
+/// The error is what the cluster's policies and topics should say.
+pub async fn reconcile(
+    context: &Context,
+    reporter: &Reporter<'_>,
+    declared: &DeclaredCluster,
+    policies: Vec<Policy>,
+    pods: &[Arc<Pod>],
+    applied: &mut Applied,
+) -> Result<Running, Verdict> {
+    let plan = match Plan::new(declared, policies) {
+        Ok(plan) => plan,
+        Err(invalid) => {
+            // What runs is left as it is.
+            let verdicts = [(READY, invalid.clone()), (CONFIG_APPLIED, invalid)];
+            let status = |common| ClusterStatus {
+                common,
+                ..ClusterStatus::default()
+            };
+            reporter
+                .report::<BrokerCluster, _>(declared, &verdicts, status)
+                .await;
+            let name = declared.name();
+            return Err(Reason::ClusterNotReady.because(format!(
+                "BrokerCluster {name} has an invalid spec; see its status"
+            )));
+        }
+    };
+
+    let children = children::apply(context, &plan, applied).await;
+    let (brokers, nameservers) = tokio::join!(
+        nodes::ask(&plan, pods, Component::Broker),
+        nodes::ask(&plan, pods, Component::Nameserver),
+    );
+    if children.is_ok() {
+        hasten_config(context, &plan, &brokers).await;
+    }
+
+    let config_applied = config_verdict(&plan, &answers(&brokers, |_| true));
+    let ready = match children {
+        Ok(children) => ready_verdict(
+            &plan,
+            &children,
+            pods,
+            &answers(&nameservers, nodes::is_ready),
+        ),
+        Err(failed) => failed,
+    };
+    let status = |common| ClusterStatus {
+        common,
+        endpoint: Some(plan.key.endpoint()),
+        config_hash: Some(plan.config_hash.clone()),
+    };
+    let verdicts = [(READY, ready), (CONFIG_APPLIED, config_applied.clone())];
+    reporter
+        .report::<BrokerCluster, _>(declared, &verdicts, status)
+        .await;
+    Ok(Running {
+        plan,
+        config_applied,
+        brokers,
+        nameservers,
+    })
+}
+
+/// The kubelet refreshes a mounted ConfigMap about once a minute, or at once if the pod changes.
+async fn hasten_config(context: &Context, plan: &Plan, brokers: &[Asked]) {
+    for Asked { pod, .. } in brokers {
+        if pod.annotations().get(CONFIG_HASH_ANNOTATION) == Some(&plan.config_hash) {
+            continue;
+        }
+        let annotated = context
+            .kubernetes
+            .annotate(pod, CONFIG_HASH_ANNOTATION, &plan.config_hash);
+        if let Err(Error::Failed(error)) = annotated.await {
+            tracing::warn!(cluster = %plan.key, pod = pod.name_any(), error, "cannot annotate the pod, so its config may arrive late");
+        }
+    }
+}
+
+/// A pod's name, and what its node said or why it said nothing.
+type Answer<'a> = (String, Result<&'a admin::Node, &'a str>);
+
+fn answers(asked: &[Asked], keep: fn(&Pod) -> bool) -> Vec<Answer<'_>> {
+    asked
+        .iter()
+        .filter(|asked| keep(&asked.pod))
+        .map(|Asked { pod, answer }| {
+            (
+                pod.name_any(),
+                answer
+                    .as_ref()
+                    .map(|node| &node.info)
+                    .map_err(|status| status.message()),
+            )
+        })
+        .collect()
+}
+
+fn config_verdict(plan: &Plan, brokers: &[Answer]) -> Verdict {
+    if brokers.is_empty() {
+        return Reason::WaitingForBrokers.because("no broker is running");
+    }
+    let obstacle = brokers.iter().find_map(|(pod, answer)| match answer {
+        Ok(node) if node.config_hash == plan.config_hash => None,
+        Ok(node) if !node.config_error.is_empty() => Some(Reason::Refused.because(format!(
+            "broker {pod} refused its config file: {}",
+            node.config_error
+        ))),
+        Ok(_) => Some(Reason::WaitingForBrokers.because(format!(
+            "broker {pod} has not loaded the new config file yet"
+        ))),
+        Err(error) => Some(
+            Reason::WaitingForBrokers.because(format!("broker {pod} does not answer: {error}")),
+        ),
+    });
+    obstacle
+        .unwrap_or_else(|| Reason::Applied.because("every running broker has the config in force"))
+}
+
+fn ready_verdict(
+    plan: &Plan,
+    children: &[Child],
+    pods: &[Arc<Pod>],
+    nameservers: &[Answer],
+) -> Verdict {
+    // Nameservers wait for brokers, so a broker's trouble is the one to name.
+    let of_kind = |kind| children.iter().filter(move |child| child.kind == kind);
+    if let Some(rollout) = of_kind(Kind::StatefulSet)
+        .chain(of_kind(Kind::Deployment))
+        .find_map(unfinished_rollout)
+    {
+        return match pods.iter().find_map(|pod| nodes::trouble(pod)) {
+            Some(trouble) => Reason::PodFailing.because(trouble),
+            None => Reason::Progressing.because(rollout),
+        };
+    }
+    if nameservers.is_empty() {
+        return Reason::Progressing.because("no nameserver is ready");
+    }
+    let obstacle = nameservers.iter().find_map(|(pod, answer)| match answer {
+        Ok(node) => missing_shard(plan, node)
+            .map(|shard| format!("nameserver {pod} does not reach shard {shard}")),
+        Err(error) => Some(format!("nameserver {pod} does not answer: {error}")),
+    });
+    match obstacle {
+        Some(obstacle) => Reason::Progressing.because(obstacle),
+        None => {
+            Reason::Serving.because("every pod is ready, and every nameserver reaches every shard")
+        }
+    }
+}
+
+fn missing_shard(plan: &Plan, node: &admin::Node) -> Option<u32> {
+    (0..plan.spec.brokers.shards).find(|shard| !node.live_shards.contains(shard))
+}
+
+/// Deployments and StatefulSets share these fields, and leave out those that are 0.
+fn unfinished_rollout(Child { kind, live }: &Child) -> Option<String> {
+    let wanted = live.data["spec"]["replicas"].as_i64().unwrap_or(1);
+    let status = |field: &str| live.data["status"][field].as_i64().unwrap_or(0);
+    let progress = if Some(status("observedGeneration")) < live.metadata.generation {
+        "has yet to act on its new spec".to_owned()
+    } else if status("updatedReplicas") < wanted {
+        format!(
+            "has {} of {wanted} pods up to date",
+            status("updatedReplicas")
+        )
+    } else if status("readyReplicas") < wanted {
+        format!("has {} of {wanted} pods ready", status("readyReplicas"))
+    } else if status("replicas") > wanted {
+        "still has old pods".to_owned()
+    } else {
+        return None;
+    };
+    Some(format!("{kind:?} {} {progress}", live.name_any()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::declared::fixture;
+
+    fn plan() -> Plan {
+        Plan::new(
+            &fixture("shop", json!({"brokers": {"shards": 2}})),
+            Vec::new(),
+        )
+        .unwrap()
+    }
+
+    fn shard(generation: i64, ready: i64) -> Child {
+        let live = json!({
+            "metadata": {"name": "shop-shard-0", "generation": generation},
+            "spec": {"replicas": 1},
+            "status": {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": ready},
+        });
+        Child {
+            kind: Kind::StatefulSet,
+            live: Arc::new(serde_json::from_value(live).unwrap()),
+        }
+    }
+
+    fn waiting_pod(reason: &str) -> Arc<Pod> {
+        let container: Value = json!({"state": {"waiting": {"reason": reason}}});
+        let pod = json!({"metadata": {"name": "p"}, "status": {"containerStatuses": [container]}});
+        Arc::new(serde_json::from_value(pod).unwrap())
+    }
+
+    #[test]
+    fn a_cluster_serves_once_it_is_rolled_out_and_routed() {
+        let verdict = |child, pods: &[Arc<Pod>], live_shards: &[u32]| {
+            let node = admin::Node {
+                live_shards: live_shards.to_vec(),
+                ..Default::default()
+            };
+            ready_verdict(&plan(), &[child], pods, &[("ns".to_owned(), Ok(&node))])
+        };
+        assert_eq!(verdict(shard(1, 1), &[], &[0, 1]).reason, Reason::Serving);
+        assert_eq!(
+            verdict(shard(2, 1), &[], &[0, 1]).reason,
+            Reason::Progressing
+        );
+        assert_eq!(
+            verdict(shard(1, 1), &[], &[0]),
+            Reason::Progressing.because("nameserver ns does not reach shard 1")
+        );
+        assert_eq!(
+            verdict(shard(1, 0), &[waiting_pod("ContainerCreating")], &[]),
+            Reason::Progressing.because("StatefulSet shop-shard-0 has 0 of 1 pods ready")
+        );
+        assert_eq!(
+            verdict(shard(1, 0), &[waiting_pod("ImagePullBackOff")], &[]),
+            Reason::PodFailing
+                .because("pod p is in ImagePullBackOff; see `kubectl describe pod p`")
+        );
+    }
+
+    #[test]
+    fn the_config_is_applied_only_when_every_running_broker_has_it() {
+        let plan = plan();
+        let node = |hash: &str, error: &str| admin::Node {
+            config_hash: hash.into(),
+            config_error: error.into(),
+            ..Default::default()
+        };
+        let current = node(&plan.config_hash, "");
+        let beside_current = |other: Result<&admin::Node, &str>| {
+            config_verdict(
+                &plan,
+                &[("a".to_owned(), Ok(&current)), ("b".to_owned(), other)],
+            )
+            .reason
+        };
+        assert_eq!(beside_current(Ok(&current)), Reason::Applied);
+        assert_eq!(
+            beside_current(Ok(&node("old", ""))),
+            Reason::WaitingForBrokers
+        );
+        assert_eq!(
+            beside_current(Ok(&node("old", "unknown key"))),
+            Reason::Refused
+        );
+        assert_eq!(
+            beside_current(Err("connection refused")),
+            Reason::WaitingForBrokers
+        );
+        assert_eq!(config_verdict(&plan, &[]).reason, Reason::WaitingForBrokers);
+    }
+}

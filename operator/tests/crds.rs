@@ -1,0 +1,303 @@
+//! The CRDs: that the files match the types, and that their CEL rules refuse what they should.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use halfmq_operator::api::crd_files;
+use kube_cel::{Validator, apply_defaults};
+use serde_json::{Value, json};
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn read_yaml(path: &str) -> Value {
+    serde_yaml::from_str(&fs::read_to_string(in_repository(path)).unwrap()).unwrap()
+}
+
+fn schema_of(kind: &Value) -> Value {
+    let crd = (crd_files().unwrap().iter())
+        .map(|(_, text)| serde_yaml::from_str::<Value>(text).unwrap())
+        .find(|crd| crd["spec"]["names"]["kind"] == *kind)
+        .unwrap();
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone()
+}
+
+fn refusals(new: &Value, old: Option<&Value>) -> Vec<String> {
+    let schema = schema_of(&new["kind"]);
+    let old = old.map(|old| apply_defaults(&schema, old));
+    match Validator::new().validate(&schema, &apply_defaults(&schema, new), old.as_ref()) {
+        Ok(()) => Vec::new(),
+        Err(errors) => errors
+            .into_vec()
+            .into_iter()
+            .map(|e| format!("{}: {}", e.field_path, e.message))
+            .collect(),
+    }
+}
+
+/// An example with the field at a dotted path set.
+fn example(name: &str, path: &str, value: Value) -> Value {
+    let mut object = read_yaml(&format!("examples/{name}.yaml"));
+    *path
+        .split('.')
+        .fold(&mut object, |parent, key| &mut parent[key]) = value;
+    object
+}
+
+const CLUSTER: &str = "brokercluster";
+const TOPIC: &str = "topic";
+const POLICY: &str = "transactioncheckpolicy";
+
+#[track_caller]
+fn assert_refused(refusals: &[String], cause: &str) {
+    assert!(
+        matches!(refusals, [only] if only.contains(cause)),
+        "expected {cause:?}, got {refusals:?}"
+    );
+}
+
+#[test]
+fn the_files_match_the_types() {
+    let generated = crd_files().unwrap();
+    for directory in ["crds", "charts/halfmq-operator/crds"] {
+        let path = in_repository(directory);
+        assert_eq!(
+            fs::read_dir(&path).unwrap().count(),
+            generated.len(),
+            "{directory}"
+        );
+        for (name, text) in &generated {
+            assert!(
+                fs::read_to_string(path.join(name)).unwrap() == *text,
+                "{directory}/{name} is stale; run `cargo run --bin halfmq-operator -- crds {directory}`"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_chart_is_for_this_version() {
+    assert_eq!(
+        read_yaml("charts/halfmq-operator/Chart.yaml")["appVersion"],
+        env!("CARGO_PKG_VERSION")
+    );
+}
+
+#[test]
+fn every_field_is_described() {
+    fn undescribed(schema: &Value, path: &str) -> Vec<String> {
+        let fields = schema["properties"]
+            .as_object()
+            .or(schema["items"]["properties"].as_object());
+        (fields.into_iter().flatten())
+            .flat_map(|(name, field)| {
+                let path = format!("{path}.{name}");
+                let below = undescribed(field, &path);
+                field["description"]
+                    .is_null()
+                    .then_some(path)
+                    .into_iter()
+                    .chain(below)
+            })
+            .collect()
+    }
+    for kind in ["BrokerCluster", "Topic", "TransactionCheckPolicy"] {
+        assert_eq!(undescribed(&schema_of(&json!(kind)), kind), [""; 0]);
+    }
+}
+
+#[test]
+fn the_examples_are_valid() {
+    for name in [CLUSTER, TOPIC, POLICY] {
+        let object = read_yaml(&format!("examples/{name}.yaml"));
+        assert_eq!(refusals(&object, None), [""; 0]);
+        assert_eq!(refusals(&object, Some(&object)), [""; 0]);
+    }
+    let file = halfmq_config::read(&in_repository("examples/config/halfmq.yaml")).unwrap();
+    let config = halfmq_config::Config::parse(&file).unwrap();
+    assert_eq!(
+        config.transaction_check.resolve("orders", None).max_checks,
+        5
+    );
+}
+
+#[test]
+fn bad_values_are_refused_with_their_cause() {
+    for (name, path, value, cause) in [
+        (
+            CLUSTER,
+            "spec.brokers.replicas",
+            json!(3),
+            "does not replicate",
+        ),
+        (CLUSTER, "spec.brokers.shards", json!(65), "from 1 to 64"),
+        (
+            CLUSTER,
+            "spec.brokers.storage.size",
+            json!("20"),
+            "with a unit",
+        ),
+        (
+            CLUSTER,
+            "spec.nameservers.replicas",
+            json!(0),
+            "from 1 to 16",
+        ),
+        (
+            CLUSTER,
+            "spec.transactionCheck.maxChecks",
+            json!(0),
+            "from 1 to 1000",
+        ),
+        (
+            CLUSTER,
+            "spec.retention",
+            json!("500ms"),
+            "from 1s to 3650d",
+        ),
+        (CLUSTER, "metadata.name", json!("a.b"), "no dots"),
+        (
+            CLUSTER,
+            "metadata.name",
+            json!("a".repeat(41)),
+            "at most 40",
+        ),
+        (TOPIC, "spec.queues", json!(0), "from 1 to 256"),
+        (
+            TOPIC,
+            "spec.topicName",
+            json!("order paid"),
+            "of the characters",
+        ),
+        (TOPIC, "spec.topicName", json!("TBW102"), "reserved"),
+        (
+            TOPIC,
+            "metadata.name",
+            json!("order.paid"),
+            "set spec.topicName",
+        ),
+        (POLICY, "spec.maxChecks", json!(0), "from 1 to 1000"),
+        (POLICY, "spec.interval", json!(10), "with a unit"),
+        (POLICY, "spec.interval", json!("10"), "with a unit"),
+        (POLICY, "spec.topics", json!([]), "applies to nothing"),
+        (POLICY, "spec.producerGroups", json!(["%DLQ%g"]), "reserved"),
+    ] {
+        assert_refused(&refusals(&example(name, path, value), None), cause);
+    }
+}
+
+#[test]
+fn the_crd_and_the_brokers_agree_on_durations() {
+    let good = ["100ms", "1m30s", "168h", "7d"];
+    for text in good
+        .into_iter()
+        .chain(["99ms", "0s", "0d", "169h", "8d", "10M", "-1s", "s", ""])
+    {
+        let by_crd = refusals(&example(POLICY, "spec.timeout", json!(text)), None);
+        let by_broker = halfmq_config::Config::parse(
+            format!("transactionCheck: {{timeout: '{text}'}}").as_bytes(),
+        );
+        let expected = good.contains(&text);
+        assert_eq!(
+            (by_crd.is_empty(), by_broker.is_ok()),
+            (expected, expected),
+            "{text}: {by_crd:?}"
+        );
+    }
+}
+
+#[test]
+fn edits_that_would_strand_data_are_refused() {
+    for (name, path, old, new, cause) in [
+        (
+            CLUSTER,
+            "spec.brokers.shards",
+            json!(2),
+            json!(1),
+            "cannot be lowered",
+        ),
+        (
+            CLUSTER,
+            "spec.brokers",
+            json!({"shards": 2}),
+            json!({}),
+            "cannot be lowered",
+        ),
+        (
+            CLUSTER,
+            "spec.brokers.storage.size",
+            json!("1Gi"),
+            json!("2Gi"),
+            "cannot be changed",
+        ),
+        (
+            CLUSTER,
+            "spec.brokers.storage",
+            json!({}),
+            json!({"storageClassName": "a"}),
+            "storageClassName",
+        ),
+        (
+            CLUSTER,
+            "spec.brokers.storage.storageClassName",
+            json!("a"),
+            json!("b"),
+            "storageClassName",
+        ),
+        (
+            TOPIC,
+            "spec.queues",
+            json!(8),
+            json!(4),
+            "cannot be lowered",
+        ),
+        (
+            TOPIC,
+            "spec.topicName",
+            json!("A"),
+            json!("B"),
+            "cannot be renamed",
+        ),
+        (
+            TOPIC,
+            "spec.clusterRef.name",
+            json!("a"),
+            json!("b"),
+            "cannot be changed",
+        ),
+        (
+            POLICY,
+            "spec.clusterRef.name",
+            json!("a"),
+            json!("b"),
+            "cannot be changed",
+        ),
+    ] {
+        assert_refused(
+            &refusals(&example(name, path, new), Some(&example(name, path, old))),
+            cause,
+        );
+    }
+    let edit = |name, path, new| {
+        refusals(
+            &example(name, path, new),
+            Some(&read_yaml(&format!("examples/{name}.yaml"))),
+        )
+    };
+    assert_refused(
+        &edit(TOPIC, "spec.topicName", json!("Orders")),
+        "cannot be renamed",
+    );
+    assert_eq!(edit(TOPIC, "spec.topicName", json!("orders")), [""; 0]);
+    assert_eq!(edit(TOPIC, "spec.queues", json!(8)), [""; 0]);
+    assert_eq!(edit(CLUSTER, "spec.brokers.shards", json!(2)), [""; 0]);
+    assert_eq!(
+        edit(
+            CLUSTER,
+            "spec.brokers.storage.deletionPolicy",
+            json!("Delete")
+        ),
+        [""; 0]
+    );
+}
