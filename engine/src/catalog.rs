@@ -1,0 +1,248 @@
+//! Topics and consumer groups.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::command::{Applied, Refusal};
+use crate::ids::{GroupId, TopicId};
+use crate::keys::{Key, Table, decode, encode, field, load_table};
+use crate::kv::Kv;
+use crate::schedule::{Listed, Run, Stage};
+use crate::state::{Engine, Step};
+
+pub const MAX_TOPICS: usize = 4096;
+pub const MAX_GROUPS: usize = 4096;
+pub const MAX_QUEUES: u16 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TopicKind {
+    Any,
+    Normal,
+    Transaction,
+}
+
+impl TopicKind {
+    /// Refuses a message of a kind that a topic of this kind does not take.
+    pub fn admit(self, message: TopicKind) -> Result<(), Refusal> {
+        if self == Self::Any || self == message {
+            Ok(())
+        } else {
+            Err(Refusal::WrongKind(self))
+        }
+    }
+}
+
+impl fmt::Display for TopicKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Any => "any",
+            Self::Normal => "normal",
+            Self::Transaction => "transaction",
+        })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    pub kind: TopicKind,
+    pub queues: Vec<Queue>,
+    pub totals: Totals,
+    /// A deleted topic has no name any more, and stays only until cuts have emptied its queues.
+    pub(crate) deleted: bool,
+    /// Indexed by [`Listed`].
+    pub(crate) listings: [Run; 3],
+    /// The lanes that are not empty, by producer group and stage.
+    pub(crate) lanes: BTreeMap<(String, Stage), Run>,
+}
+
+impl Topic {
+    pub fn count(&self, state: Listed) -> u64 {
+        self.listings[state as usize].count
+    }
+
+    /// Visible messages that are still retained.
+    pub fn messages(&self) -> u64 {
+        self.queues.iter().map(|q| q.end - q.start).sum()
+    }
+}
+
+/// Holds the offsets `start..end`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Queue {
+    pub start: u64,
+    pub end: u64,
+    /// When the message at `start` became visible.
+    pub(crate) oldest_ms: u64,
+}
+
+/// Counts over the topic's whole life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    pub committed: u64,
+    pub rolled_back: u64,
+    pub discarded: u64,
+    pub expired: u64,
+    pub checks: u64,
+    pub contradictions: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub topics: BTreeMap<TopicId, Topic>,
+    topic_ids: HashMap<String, TopicId>,
+    changed: BTreeSet<TopicId>,
+    groups: BTreeMap<GroupId, String>,
+    group_ids: HashMap<String, GroupId>,
+}
+
+impl Catalog {
+    pub fn load(kv: &impl Kv) -> io::Result<Self> {
+        let mut catalog = Self::default();
+        for (_, row) in load_table(kv, Table::Topics)? {
+            let topic: Topic = decode(&row)?;
+            if !topic.deleted {
+                catalog.topic_ids.insert(topic.name.clone(), topic.id);
+            }
+            catalog.topics.insert(topic.id, topic);
+        }
+        for (key, row) in load_table(kv, Table::Groups)? {
+            catalog.add_group(GroupId(u32::from_be_bytes(field(&key, 1)?)), decode(&row)?);
+        }
+        Ok(catalog)
+    }
+
+    pub fn flush(&mut self, kv: &mut impl Kv) {
+        for id in std::mem::take(&mut self.changed) {
+            let key = Key::of(Table::Topics).u32(id.0).0;
+            match self.topics.get(&id) {
+                Some(topic) => kv.put(key, encode(topic)),
+                None => kv.delete(&key),
+            }
+        }
+    }
+
+    /// A live topic, to be changed.
+    pub fn edit(&mut self, id: TopicId) -> Result<&mut Topic, Refusal> {
+        let topic = self.edit_even_if_deleted(id);
+        topic.filter(|t| !t.deleted).ok_or(Refusal::UnknownTopic)
+    }
+
+    pub fn edit_even_if_deleted(&mut self, id: TopicId) -> Option<&mut Topic> {
+        let topic = self.topics.get_mut(&id)?;
+        self.changed.insert(id);
+        Some(topic)
+    }
+
+    pub fn has_group(&self, id: GroupId) -> bool {
+        self.groups.contains_key(&id)
+    }
+
+    fn add_group(&mut self, id: GroupId, name: String) {
+        self.group_ids.insert(name.clone(), id);
+        self.groups.insert(id, name);
+    }
+}
+
+impl<K: Kv> Engine<K> {
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.catalog.topics.get(&id).filter(|topic| !topic.deleted)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.catalog.topic_ids.get(name)?)
+    }
+
+    /// In the order of their creation.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.catalog.topics.values().filter(|topic| !topic.deleted)
+    }
+
+    pub fn group_named(&self, name: &str) -> Option<GroupId> {
+        self.catalog.group_ids.get(name).copied()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.catalog.groups.values().map(String::as_str)
+    }
+
+    pub(crate) fn create_topic(
+        &mut self,
+        name: String,
+        kind: TopicKind,
+        queues: u16,
+        update: bool,
+    ) -> Step {
+        let existing = self.topic_named(&name);
+        let existing = existing.map(|topic| (topic.id, topic.kind, topic.queues.len() as u16));
+        if let Some((_, old_kind, old_queues)) = existing
+            && !update
+            && (old_kind, old_queues) != (kind, queues)
+        {
+            let (kind, queues) = (old_kind, old_queues);
+            return Err(Refusal::TopicDiffers { kind, queues }.into());
+        }
+        let (min, max) = (existing.map_or(1, |(_, _, queues)| queues), MAX_QUEUES);
+        if !(min..=max).contains(&queues) {
+            return Err(Refusal::QueueCount { min, max }.into());
+        }
+        let id = match existing {
+            Some((id, ..)) => id,
+            None => self.add_topic(name)?,
+        };
+        let topic = self.catalog.edit(id)?;
+        topic.kind = kind;
+        topic.queues.resize(queues.into(), Queue::default());
+        Ok(Applied::Topic(id))
+    }
+
+    fn add_topic(&mut self, name: String) -> Result<TopicId, Refusal> {
+        let id = TopicId(self.next_id("topics", self.catalog.topic_ids.len(), MAX_TOPICS)?);
+        self.catalog.topic_ids.insert(name.clone(), id);
+        let topic = Topic {
+            id,
+            name,
+            kind: TopicKind::Any,
+            queues: Vec::new(),
+            totals: Totals::default(),
+            deleted: false,
+            listings: Default::default(),
+            lanes: BTreeMap::new(),
+        };
+        self.catalog.topics.insert(id, topic);
+        Ok(id)
+    }
+
+    pub(crate) fn delete_topic(&mut self, id: TopicId) -> Step {
+        let topic = self.catalog.edit(id)?;
+        let unsettled = topic.listings.iter().map(|run| run.count).sum();
+        if unsettled > 0 {
+            return Err(Refusal::TopicBusy(unsettled).into());
+        }
+        topic.deleted = true;
+        let name = std::mem::take(&mut topic.name);
+        self.catalog.topic_ids.remove(&name);
+        self.progress.forget_topic(id);
+        Ok(Applied::Done)
+    }
+
+    pub(crate) fn create_group(&mut self, name: String) -> Step {
+        if let Some(id) = self.group_named(&name) {
+            return Ok(Applied::Group(id));
+        }
+        let id = self.next_id("consumer groups", self.catalog.groups.len(), MAX_GROUPS)?;
+        let key = Key::of(Table::Groups).u32(id);
+        self.kv.insert(key.0, encode(&name));
+        self.catalog.add_group(GroupId(id), name);
+        Ok(Applied::Group(GroupId(id)))
+    }
+
+    fn next_id(&mut self, what: &'static str, count: usize, limit: usize) -> Result<u32, Refusal> {
+        let id = self.meta.last_id.checked_add(1).filter(|_| count < limit);
+        self.meta.last_id = id.ok_or(Refusal::Limit { what, limit })?;
+        Ok(self.meta.last_id)
+    }
+}

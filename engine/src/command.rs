@@ -1,0 +1,183 @@
+//! What the log tells the engine, and what the engine answers.
+//!
+//! Commands are stored as postcard, by position: add variants at the end and never reorder.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::TopicKind;
+use crate::ids::{GroupId, Locator, TopicId};
+use crate::progress::Subscription;
+use crate::schedule::Place;
+use crate::transactions::{Decider, Decision};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Names this life of the shard, so that ids from an earlier one match nothing. The first wins.
+    CreateShard {
+        creation_id: u64,
+    },
+    CreateTopic {
+        name: String,
+        kind: TopicKind,
+        queues: u16,
+        /// Whether an existing topic takes on this kind and queue count.
+        update: bool,
+    },
+    DeleteTopic {
+        topic: TopicId,
+    },
+    CreateGroup {
+        name: String,
+    },
+    /// Makes the message in this record visible.
+    Send {
+        envelope: Envelope,
+        request: Option<RequestId>,
+    },
+    /// Holds the message in this record until it is decided.
+    Half(HalfCommand),
+    Decide {
+        transaction: Locator,
+        decision: Decision,
+        decider: Decider,
+        /// The topic and message id hash that the decider believes the transaction to have.
+        expect: Option<(TopicId, u64)>,
+    },
+    /// A check was handed to a connected producer.
+    Checked {
+        transaction: Locator,
+    },
+    /// A producer answered that it does not know yet.
+    AnsweredUnknown {
+        transaction: Locator,
+        expect: (TopicId, u64),
+    },
+    /// `Park`, `Discard` and `Expire` do nothing if the transaction has left the place where the
+    /// leader saw it, as after a re-send or a resume that was logged first.
+    Park {
+        seen: Place,
+    },
+    Discard {
+        seen: Place,
+    },
+    /// A parked or conflicted transaction has been kept long enough.
+    Expire {
+        seen: Place,
+    },
+    Resume {
+        transaction: Locator,
+    },
+    /// Ends a conflict by making the message in this record visible.
+    Republish {
+        transaction: Locator,
+        envelope: Envelope,
+    },
+    Ack {
+        subscription: Subscription,
+        offsets: Vec<Range<u64>>,
+    },
+    /// Does a bounded part of expiring what became visible, or was decided, before this time.
+    Cut {
+        before_ms: u64,
+    },
+}
+
+/// What the engine knows of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub topic: TopicId,
+    pub queue: u16,
+    #[serde(with = "postcard::fixint::le")]
+    pub tag_hash: u32,
+    /// The size of the stored message, so that a read can be budgeted before it starts.
+    pub bytes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HalfCommand {
+    pub envelope: Envelope,
+    #[serde(with = "postcard::fixint::le")]
+    pub id_hash: u64,
+    #[serde(with = "postcard::fixint::le")]
+    pub body_hash: u128,
+    /// Empty for gRPC producers, which have no groups.
+    pub producer_group: String,
+    pub sender: String,
+    /// The message's own wait before its first check, in place of the policy's.
+    pub first_check_delay_ms: Option<u32>,
+    pub request: Option<RequestId>,
+}
+
+/// Identifies a forwarded send, so that repeating it has no second effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestId {
+    #[serde(with = "postcard::fixint::le")]
+    pub gateway: u64,
+    pub sequence: u64,
+    /// The gateway no longer waits for any request below this one.
+    pub settled_below: u64,
+}
+
+pub type Reply = Result<Applied, Refusal>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Applied {
+    Done,
+    Topic(TopicId),
+    Group(GroupId),
+    Sent { locator: Locator, offset: u64 },
+    Half { transaction: Locator },
+}
+
+/// Why a command did not do what it asked. The text is shown to users.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the topic does not exist; create it first")]
+    UnknownTopic,
+    #[error("the consumer group does not exist; create it first")]
+    UnknownGroup,
+    #[error("no such message is in the queue")]
+    UnknownOffset,
+    #[error(
+        "no transaction has this id, topic and message id; \
+         pass all three as the send returned them, within the retention time"
+    )]
+    UnknownTransaction,
+    #[error("the topic takes only {0} messages; send this one to a topic of its own type")]
+    WrongKind(TopicKind),
+    #[error("the topic exists with type {kind} and {queues} queues; use those, or another name")]
+    TopicDiffers { kind: TopicKind, queues: u16 },
+    #[error("the topic needs from {min} to {max} queues, and their number cannot shrink")]
+    QueueCount { min: u16, max: u16 },
+    #[error("the topic has {0} pending, parked or conflicted transactions; settle them first")]
+    TopicBusy(u64),
+    #[error("the transaction is already committed, and the first decision stands")]
+    AlreadyCommitted,
+    #[error(
+        "the transaction is already rolled back, and the first decision stands; \
+         if its local transaction committed, send the message with `halfmq tx republish`"
+    )]
+    AlreadyRolledBack,
+    #[error("only a parked transaction can be resumed")]
+    NotParked,
+    #[error("only a conflicted transaction can be republished, and only once")]
+    NotConflicted,
+    #[error("the gateway has already given up on this request")]
+    Abandoned,
+    #[error("a shard holds at most {limit} {what}")]
+    Limit { what: &'static str, limit: usize },
+}
+
+/// Something that the leader acts on or logs. A replica that only replays the log drops these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The topic has new visible messages.
+    Arrived(TopicId),
+    Parked(TopicId, Locator),
+    Discarded(TopicId, Locator),
+    Expired(TopicId, Locator),
+    /// This decision came after the opposite one.
+    Contradicted(TopicId, Locator, Decision),
+}

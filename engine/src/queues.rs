@@ -1,0 +1,139 @@
+//! Queues: dense offsets that point at records in the log.
+//!
+//! Entries are packed into pages, so a hundred million messages are under two million rows.
+
+use std::io;
+
+use crate::catalog::{Queue, TopicKind};
+use crate::command::{Applied, Envelope, Event, Refusal};
+use crate::ids::{Locator, TopicId};
+use crate::keys::{Key, Table, field, inconsistent};
+use crate::kv::Kv;
+use crate::state::{Engine, Step};
+
+const PAGE_ENTRIES: u64 = 64;
+const ENTRY_BYTES: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueEntry {
+    pub offset: u64,
+    pub locator: Locator,
+    pub visible_ms: u64,
+    pub tag_hash: u32,
+    pub bytes: u32,
+}
+
+fn page_key(topic: TopicId, queue: u16, offset: u64) -> Vec<u8> {
+    let page = offset / PAGE_ENTRIES;
+    Key::of(Table::Pages).u32(topic.0).u16(queue).u64(page).0
+}
+
+/// The entries from `from` to the end of its page.
+fn read_page(kv: &impl Kv, topic: TopicId, queue: u16, from: u64) -> io::Result<Vec<QueueEntry>> {
+    let page = kv.get(&page_key(topic, queue, from))?.unwrap_or_default();
+    let slots = page.chunks_exact(ENTRY_BYTES);
+    let entries = (from..)
+        .zip(slots.skip((from % PAGE_ENTRIES) as usize))
+        .map(|(offset, slot)| {
+            Ok(QueueEntry {
+                offset,
+                locator: Locator(u64::from_le_bytes(field(slot, 0)?)),
+                visible_ms: u64::from_le_bytes(field(slot, 8)?),
+                tag_hash: u32::from_le_bytes(field(slot, 16)?),
+                bytes: u32::from_le_bytes(field(slot, 20)?),
+            })
+        })
+        .collect::<io::Result<Vec<_>>>()?;
+    if entries.is_empty() {
+        return Err(inconsistent("a queue page is missing"));
+    }
+    Ok(entries)
+}
+
+impl Queue {
+    /// Expires what became visible before `before_ms` in the first page. The queue is not empty.
+    pub(crate) fn trim_page(
+        &mut self,
+        kv: &mut impl Kv,
+        (topic, queue): (TopicId, u16),
+        before_ms: u64,
+    ) -> io::Result<()> {
+        let first = self.start;
+        let entries = read_page(kv, topic, queue, first)?;
+        let expired = entries.partition_point(|entry| entry.visible_ms < before_ms);
+        self.start += expired as u64;
+        if self.start / PAGE_ENTRIES != first / PAGE_ENTRIES {
+            kv.delete(&page_key(topic, queue, first));
+        }
+        if self.start < self.end {
+            self.oldest_ms = read_page(kv, topic, queue, self.start)?[0].visible_ms;
+        }
+        Ok(())
+    }
+
+    /// Deletes the partly filled page that an emptied queue keeps for its next message.
+    pub(crate) fn drop_last_page(&self, kv: &mut impl Kv, (topic, queue): (TopicId, u16)) {
+        kv.delete(&page_key(topic, queue, self.end));
+    }
+}
+
+impl<K: Kv> Engine<K> {
+    /// Some retained entries, from the first at or after `from`. None means that there are no more.
+    pub fn read_queue(&self, topic: TopicId, queue: u16, from: u64) -> io::Result<Vec<QueueEntry>> {
+        match self.queue(topic, queue) {
+            Some(state) if from.max(state.start) < state.end => {
+                read_page(&self.kv, topic, queue, from.max(state.start))
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub fn queue(&self, topic: TopicId, queue: u16) -> Option<Queue> {
+        self.topic(topic)?.queues.get(usize::from(queue)).copied()
+    }
+
+    pub(crate) fn send(&mut self, at: Locator, envelope: Envelope) -> Step {
+        self.admit(envelope, TopicKind::Normal)?;
+        self.enqueue(at, envelope)
+    }
+
+    pub(crate) fn admit(&self, envelope: Envelope, kind: TopicKind) -> Result<(), Refusal> {
+        let topic = self.topic(envelope.topic).ok_or(Refusal::UnknownTopic)?;
+        topic.kind.admit(kind)
+    }
+
+    /// Makes the record at `locator` visible, at the next offset of its queue.
+    pub(crate) fn enqueue(&mut self, locator: Locator, envelope: Envelope) -> Step {
+        let now_ms = self.meta.time_ms;
+        let topic = self.catalog.edit(envelope.topic)?;
+        let number = envelope.queue % topic.queues.len() as u16;
+        let queue = &mut topic.queues[usize::from(number)];
+        let offset = queue.end;
+
+        let key = page_key(envelope.topic, number, offset);
+        let filled = (offset % PAGE_ENTRIES) as usize * ENTRY_BYTES;
+        let mut page = match filled {
+            0 => Vec::new(),
+            _ => self.kv.get(&key)?.unwrap_or_default(),
+        };
+        if page.len() != filled {
+            return Err(inconsistent("a queue page has the wrong length").into());
+        }
+        page.reserve_exact(ENTRY_BYTES);
+        page.extend_from_slice(&locator.0.to_le_bytes());
+        page.extend_from_slice(&now_ms.to_le_bytes());
+        page.extend_from_slice(&envelope.tag_hash.to_le_bytes());
+        page.extend_from_slice(&envelope.bytes.to_le_bytes());
+        self.kv.put(key, page);
+
+        if queue.start == queue.end {
+            queue.oldest_ms = now_ms;
+        }
+        queue.end += 1;
+        let event = Event::Arrived(envelope.topic);
+        if self.events.last() != Some(&event) {
+            self.events.push(event);
+        }
+        Ok(Applied::Sent { locator, offset })
+    }
+}

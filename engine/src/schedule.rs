@@ -1,0 +1,231 @@
+//! The two orders in which unsettled transactions are kept: lanes for checks, listings for people.
+//!
+//! No deadline is stored. All transactions in one lane wait equally long after their last event,
+//! whatever the policy, so ordering a lane by that event orders it by deadline, and editing a
+//! policy rewrites nothing.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::command::Refusal;
+use crate::ids::{Locator, TopicId};
+use crate::keys::{Key, Table, field};
+use crate::kv::Kv;
+use crate::state::Engine;
+use crate::transactions::Transaction;
+
+/// What an unsettled transaction is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stage {
+    /// Its first check, `timeout` after it was sent.
+    Sent,
+    /// A check at a set time: its own first-check delay has to pass, or it was resumed.
+    DueAt,
+    /// What follows this many checks, `interval` after the last.
+    Checked(u16),
+    Parked,
+    Conflicted,
+}
+
+/// A transaction's position in its lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub transaction: Locator,
+    pub stage: Stage,
+    /// When its wait began, or for [`Stage::DueAt`] when it ends.
+    pub since_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lane {
+    pub topic: TopicId,
+    pub producer_group: String,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Listed {
+    Pending = 0,
+    Parked = 1,
+    Conflicted = 2,
+}
+
+impl Listed {
+    pub const ALL: [Self; 3] = [Self::Pending, Self::Parked, Self::Conflicted];
+}
+
+type Position = (u64, Locator);
+
+/// The rows under one key prefix, ordered by time and locator.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub count: u64,
+    /// No row is below this. Scans start here, since stepping over deleted rows is slow.
+    #[serde(skip)]
+    floor: Position,
+}
+
+impl Run {
+    fn add(&mut self, kv: &mut impl Kv, prefix: Key, position: Position) {
+        if self.count == 0 || position < self.floor {
+            self.floor = position;
+        }
+        self.count += 1;
+        kv.insert(row_key(prefix, position), Vec::new());
+    }
+
+    fn remove(&mut self, kv: &mut impl Kv, prefix: Key, position: Position) {
+        self.count -= 1;
+        kv.delete(&row_key(prefix, position));
+    }
+
+    fn scan(
+        &mut self,
+        kv: &impl Kv,
+        prefix: Key,
+        (from, until_ms): (Position, u64),
+        limit: usize,
+    ) -> io::Result<Vec<Position>> {
+        let start = from.max(self.floor);
+        let end = (until_ms.saturating_add(1), Locator(0));
+        if self.count == 0 || start >= end || limit == 0 {
+            return Ok(Vec::new());
+        }
+        let at = prefix.0.len();
+        let limit = limit.min(self.count as usize);
+        let rows = kv.scan(
+            &row_key(prefix.clone(), start),
+            &row_key(prefix, end),
+            limit,
+        )?;
+        let positions = rows.iter().map(|(key, _)| {
+            let time_ms = u64::from_be_bytes(field(key, at)?);
+            Ok((time_ms, Locator(u64::from_be_bytes(field(key, at + 8)?))))
+        });
+        let positions = positions.collect::<io::Result<Vec<_>>>()?;
+        if start == self.floor {
+            self.floor = positions.first().copied().unwrap_or(end);
+        }
+        Ok(positions)
+    }
+}
+
+fn row_key(prefix: Key, (time_ms, locator): Position) -> Vec<u8> {
+    prefix.u64(time_ms).u64(locator.0).0
+}
+
+fn lane_prefix(topic: TopicId, producer_group: &str, stage: Stage) -> Key {
+    let (kind, checks) = match stage {
+        Stage::Sent => (0, 0),
+        Stage::DueAt => (1, 0),
+        Stage::Checked(checks) => (2, checks),
+        Stage::Parked => (3, 0),
+        Stage::Conflicted => (4, 0),
+    };
+    let key = Key::of(Table::Lanes).u32(topic.0);
+    let key = key.u16(producer_group.len() as u16);
+    let key = key.bytes(producer_group.as_bytes());
+    key.bytes(&[kind]).u16(checks)
+}
+
+fn listing_prefix(topic: TopicId, state: Listed) -> Key {
+    Key::of(Table::Listings).u32(topic.0).bytes(&[state as u8])
+}
+
+impl<K: Kv> Engine<K> {
+    /// The lanes that are not empty.
+    pub fn lanes(&self) -> impl Iterator<Item = Lane> {
+        self.topics().flat_map(|topic| {
+            topic.lanes.keys().map(|(producer_group, stage)| Lane {
+                topic: topic.id,
+                producer_group: producer_group.clone(),
+                stage: *stage,
+            })
+        })
+    }
+
+    /// The first `limit` places of a lane whose time is at most `until_ms`, earliest first.
+    pub fn waiting(&mut self, lane: &Lane, until_ms: u64, limit: usize) -> io::Result<Vec<Place>> {
+        let topic = self.catalog.topics.get_mut(&lane.topic);
+        let key = (lane.producer_group.clone(), lane.stage);
+        let Some(run) = topic.and_then(|topic| topic.lanes.get_mut(&key)) else {
+            return Ok(Vec::new());
+        };
+        let prefix = lane_prefix(lane.topic, &lane.producer_group, lane.stage);
+        let found = run.scan(&self.kv, prefix, (Position::default(), until_ms), limit)?;
+        let place = |(since_ms, transaction)| Place {
+            transaction,
+            stage: lane.stage,
+            since_ms,
+        };
+        Ok(found.into_iter().map(place).collect())
+    }
+
+    /// A topic's transactions in one state, oldest first, from `from` on. The time is when the
+    /// half was stored, or for a conflicted one when the conflict began.
+    pub fn list(
+        &mut self,
+        topic: TopicId,
+        state: Listed,
+        from: (u64, Locator),
+        limit: usize,
+    ) -> io::Result<Vec<(u64, Locator)>> {
+        let Some(entry) = self.catalog.topics.get_mut(&topic) else {
+            return Ok(Vec::new());
+        };
+        let run = &mut entry.listings[state as usize];
+        run.scan(
+            &self.kv,
+            listing_prefix(topic, state),
+            (from, u64::MAX),
+            limit,
+        )
+    }
+
+    /// When the topic's oldest pending half was stored.
+    pub fn oldest_pending_ms(&mut self, topic: TopicId) -> io::Result<Option<u64>> {
+        let first = self.list(topic, Listed::Pending, Position::default(), 1)?;
+        Ok(first.first().map(|(stored_ms, _)| *stored_ms))
+    }
+
+    /// Moves a transaction from the lane and listing of `old` to those of `new`.
+    pub(crate) fn reschedule(
+        &mut self,
+        id: Locator,
+        old: Option<&Transaction>,
+        new: &Transaction,
+    ) -> Result<(), Refusal> {
+        let (topic, kv) = (self.catalog.edit(new.topic())?, &mut self.kv);
+        if let Some(old) = old
+            && let Some(place) = old.place(id)
+        {
+            let key = (old.producer_group().to_owned(), place.stage);
+            let prefix = lane_prefix(topic.id, &key.0, key.1);
+            let run = topic.lanes.get_mut(&key).expect("its lane is not empty");
+            run.remove(kv, prefix, (place.since_ms, id));
+            if run.count == 0 {
+                topic.lanes.remove(&key);
+            }
+        }
+        if let Some(place) = new.place(id) {
+            let key = (new.producer_group().to_owned(), place.stage);
+            let prefix = lane_prefix(topic.id, &key.0, key.1);
+            let run = topic.lanes.entry(key).or_default();
+            run.add(kv, prefix, (place.since_ms, id));
+        }
+
+        let (before, after) = (old.and_then(Transaction::listing), new.listing());
+        if before != after {
+            if let Some((state, time_ms)) = before {
+                let prefix = listing_prefix(topic.id, state);
+                topic.listings[state as usize].remove(kv, prefix, (time_ms, id));
+            }
+            if let Some((state, time_ms)) = after {
+                let prefix = listing_prefix(topic.id, state);
+                topic.listings[state as usize].add(kv, prefix, (time_ms, id));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! The engine itself: opening, applying and flushing. Each concern adds its own methods.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Catalog;
+use crate::command::{Applied, Command, Event, Refusal, Reply};
+use crate::ids::Locator;
+use crate::keys::{Key, Table, decode, encode};
+use crate::kv::Kv;
+use crate::progress::ProgressTable;
+use crate::requests::Requests;
+
+/// Small, limited tables live in memory and reach the store at [`Engine::flush`]. Whatever grows
+/// with the backlog lives only in the store.
+pub struct Engine<K> {
+    pub(crate) kv: K,
+    pub(crate) meta: Meta,
+    pub(crate) catalog: Catalog,
+    pub(crate) progress: ProgressTable,
+    pub(crate) requests: Requests,
+    pub(crate) events: Vec<Event>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Meta {
+    pub creation_id: Option<u64>,
+    /// Log time: the latest time that any entry has carried.
+    pub time_ms: u64,
+    /// Topics and groups draw from one counter.
+    pub last_id: u32,
+    pub last_mark_ms: u64,
+    /// Every mark and straggler from before this time has been dealt with.
+    pub cut_ms: u64,
+    /// Records below this are expired, unless a transaction still needs them.
+    pub floor: Locator,
+}
+
+/// A command is either refused, which is an answer, or meets a failing store, which is fatal.
+pub(crate) enum Failure {
+    Refused(Refusal),
+    Store(io::Error),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+pub(crate) type Step<T = Applied> = Result<T, Failure>;
+
+impl<K: Kv> Engine<K> {
+    /// Opens the state that `kv` held at some [`Engine::flush`], or an empty one.
+    pub fn open(kv: K) -> io::Result<Self> {
+        let meta = kv.get(&Key::of(Table::Meta).0)?;
+        Ok(Self {
+            meta: meta.map_or_else(|| Ok(Meta::default()), |row| decode(&row))?,
+            catalog: Catalog::load(&kv)?,
+            progress: ProgressTable::load(&kv)?,
+            requests: Requests::load(&kv)?,
+            events: Vec::new(),
+            kv,
+        })
+    }
+
+    /// Applies one log entry and answers each of its commands.
+    ///
+    /// After an error the state is unusable: the host must stop, and recover from a checkpoint.
+    pub fn apply(
+        &mut self,
+        index: u64,
+        time_ms: u64,
+        commands: impl IntoIterator<Item = Command>,
+    ) -> io::Result<Vec<Reply>> {
+        self.advance_time(index, time_ms);
+        let commands = commands.into_iter();
+        let mut replies = Vec::with_capacity(commands.size_hint().0);
+        for (ordinal, command) in (0..=u16::MAX).zip(commands) {
+            replies.push(match self.step(Locator::new(index, ordinal), command) {
+                Ok(applied) => Ok(applied),
+                Err(Failure::Refused(refusal)) => Err(refusal),
+                Err(Failure::Store(error)) => return Err(error),
+            });
+        }
+        Ok(replies)
+    }
+
+    fn step(&mut self, at: Locator, command: Command) -> Step {
+        match command {
+            Command::CreateShard { creation_id } => {
+                self.meta.creation_id.get_or_insert(creation_id);
+                Ok(Applied::Done)
+            }
+            Command::CreateTopic {
+                name,
+                kind,
+                queues,
+                update,
+            } => self.create_topic(name, kind, queues, update),
+            Command::DeleteTopic { topic } => self.delete_topic(topic),
+            Command::CreateGroup { name } => self.create_group(name),
+            Command::Send { envelope, request } => {
+                self.once(request, |engine| engine.send(at, envelope))
+            }
+            Command::Half(half) => self.once(half.request, |engine| engine.hold(at, half)),
+            Command::Decide {
+                transaction,
+                decision,
+                decider,
+                expect,
+            } => self.decide(transaction, decision, decider, expect),
+            Command::Checked { transaction } => self.count_check(transaction),
+            Command::AnsweredUnknown {
+                transaction,
+                expect,
+            } => self.count_answer(transaction, expect),
+            Command::Park { seen } => self.park(seen),
+            Command::Discard { seen } => self.discard(seen),
+            Command::Expire { seen } => self.expire(seen),
+            Command::Resume { transaction } => self.resume(transaction),
+            Command::Republish {
+                transaction,
+                envelope,
+            } => self.republish(at, transaction, envelope),
+            Command::Ack {
+                subscription,
+                offsets,
+            } => self.ack(subscription, &offsets),
+            Command::Cut { before_ms } => self.cut(before_ms),
+        }
+    }
+
+    /// Writes the tables held in memory to the store, which then holds the whole state.
+    pub fn flush(&mut self) -> &mut K {
+        self.kv.put(Key::of(Table::Meta).0, encode(&self.meta));
+        self.catalog.flush(&mut self.kv);
+        self.progress.flush(&mut self.kv);
+        self.requests.flush(&mut self.kv);
+        &mut self.kv
+    }
+
+    pub fn kv(&self) -> &K {
+        &self.kv
+    }
+
+    /// The events since the last call. The host must take them after each entry.
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn creation_id(&self) -> Option<u64> {
+        self.meta.creation_id
+    }
+
+    /// Log time, which never goes backwards.
+    pub fn time_ms(&self) -> u64 {
+        self.meta.time_ms
+    }
+}

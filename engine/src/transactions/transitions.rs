@@ -1,0 +1,294 @@
+//! Every way in which a transaction can change state.
+
+use super::{
+    ConflictEnd, Decider, Decision, Half, Outcome, RESEND_WINDOW_MS, Transaction, transaction_key,
+};
+use crate::catalog::TopicKind;
+use crate::command::{Applied, Envelope, Event, HalfCommand, Refusal};
+use crate::ids::{Locator, TopicId};
+use crate::keys::{Key, Table, decode, encode};
+use crate::kv::Kv;
+use crate::schedule::{Place, Stage};
+use crate::state::{Engine, Step};
+
+/// Only new producer groups can reach this: one group needs little more than `maxChecks` lanes.
+const MAX_LANES_PER_TOPIC: usize = 4096;
+
+fn resend_key(half: &Half) -> Vec<u8> {
+    let key = Key::of(Table::Resends).u32(half.envelope.topic.0);
+    key.u64(half.id_hash).bytes(&half.body_hash.to_be_bytes()).0
+}
+
+impl<K: Kv> Engine<K> {
+    pub(crate) fn hold(&mut self, at: Locator, command: HalfCommand) -> Step {
+        self.admit(command.envelope, TopicKind::Transaction)?;
+        let now_ms = self.meta.time_ms;
+        let (stage, since_ms) = match command.first_check_delay_ms {
+            Some(delay_ms) => (Stage::DueAt, now_ms.saturating_add(delay_ms.into())),
+            None => (Stage::Sent, now_ms),
+        };
+        let half = Half {
+            envelope: command.envelope,
+            id_hash: command.id_hash,
+            body_hash: command.body_hash,
+            producer_group: command.producer_group,
+            sender: command.sender,
+            stored_ms: now_ms,
+            stage,
+            since_ms,
+            checks: 0,
+            answers: 0,
+        };
+
+        let key = resend_key(&half);
+        let twin = self.kv.get(&key)?;
+        let twin = twin.map(|row| decode::<Locator>(&row)).transpose()?;
+        if let Some(id) = twin {
+            let old = self.find(id, None)?;
+            if let Some(first) = old.pending()
+                && now_ms - first.stored_ms < RESEND_WINDOW_MS
+            {
+                let restarted = Half {
+                    sender: half.sender,
+                    stage,
+                    since_ms,
+                    ..first.clone()
+                };
+                self.replace(id, &old, Transaction::Undecided(restarted))?;
+                return Ok(Applied::Half { transaction: id });
+            }
+        }
+
+        let lanes = &self.catalog.edit(half.envelope.topic)?.lanes;
+        if lanes.len() >= MAX_LANES_PER_TOPIC
+            && !lanes.keys().any(|(group, _)| *group == half.producer_group)
+        {
+            let (what, limit) = ("check schedules on one topic", MAX_LANES_PER_TOPIC);
+            return Err(Refusal::Limit { what, limit }.into());
+        }
+        let new = Transaction::Undecided(half);
+        self.reschedule(at, None, &new)?;
+        self.kv.insert(transaction_key(at), encode(&new));
+        match twin {
+            Some(_) => self.kv.put(key, encode(&at)),
+            None => self.kv.insert(key, encode(&at)),
+        }
+        Ok(Applied::Half { transaction: at })
+    }
+
+    pub(crate) fn decide(
+        &mut self,
+        id: Locator,
+        decision: Decision,
+        decider: Decider,
+        expect: Option<(TopicId, u64)>,
+    ) -> Step {
+        let old = self.find(id, expect)?;
+        let outcome = match &old {
+            Transaction::Undecided(half) => {
+                return self.conclude(id, &old, half, decision, decider);
+            }
+            Transaction::Conflicted { outcome, .. }
+                if (decision, decider) == (Decision::Rollback, Decider::Operator) =>
+            {
+                return self.end_conflict(id, &old, *outcome, ConflictEnd::Dismissed);
+            }
+            Transaction::Conflicted { outcome, .. } | Transaction::Decided(outcome) => *outcome,
+        };
+        if outcome.decision == decision {
+            return Ok(Applied::Done);
+        }
+
+        self.catalog.edit(old.topic())?.totals.contradictions += 1;
+        let event = Event::Contradicted(old.topic(), id, decision);
+        self.events.push(event);
+        if decision == Decision::Rollback {
+            return Err(Refusal::AlreadyCommitted.into());
+        }
+        if matches!(old, Transaction::Decided(_)) && outcome.conflict == ConflictEnd::None {
+            let since_ms = self.meta.time_ms;
+            self.replace(id, &old, Transaction::Conflicted { outcome, since_ms })?;
+        }
+        Err(Refusal::AlreadyRolledBack.into())
+    }
+
+    pub(crate) fn count_check(&mut self, id: Locator) -> Step {
+        let old = self.find(id, None)?;
+        self.catalog.edit(old.topic())?.totals.checks += 1;
+        let new = match &old {
+            Transaction::Undecided(half) if half.stage != Stage::Parked => {
+                let checks = half.checks.saturating_add(1);
+                Transaction::Undecided(Half {
+                    checks,
+                    stage: Stage::Checked(checks),
+                    since_ms: self.meta.time_ms,
+                    ..half.clone()
+                })
+            }
+            // A check is logged after it is handed over, so its answer can be logged first.
+            Transaction::Decided(outcome) => Transaction::Decided(Outcome {
+                checks: outcome.checks.saturating_add(1),
+                ..*outcome
+            }),
+            _ => return Ok(Applied::Done),
+        };
+        self.replace(id, &old, new)
+    }
+
+    pub(crate) fn count_answer(&mut self, id: Locator, expect: (TopicId, u64)) -> Step {
+        let old = self.find(id, Some(expect))?;
+        match old.pending() {
+            // One more answer than checks is allowed, for the same reason as in `count_check`.
+            Some(half) if half.answers <= half.checks => {
+                let answers = half.answers.saturating_add(1);
+                let new = Half {
+                    answers,
+                    ..half.clone()
+                };
+                self.replace(id, &old, Transaction::Undecided(new))
+            }
+            _ => Ok(Applied::Done),
+        }
+    }
+
+    pub(crate) fn park(&mut self, seen: Place) -> Step {
+        let id = seen.transaction;
+        let old = self.find(id, None)?;
+        let Some(half) = old.pending().filter(|_| old.place(id) == Some(seen)) else {
+            return Ok(Applied::Done);
+        };
+        let parked = Half {
+            stage: Stage::Parked,
+            since_ms: self.meta.time_ms,
+            ..half.clone()
+        };
+        self.events.push(Event::Parked(old.topic(), id));
+        self.replace(id, &old, Transaction::Undecided(parked))
+    }
+
+    pub(crate) fn discard(&mut self, seen: Place) -> Step {
+        let id = seen.transaction;
+        let old = self.find(id, None)?;
+        let Some(half) = old.pending().filter(|_| old.place(id) == Some(seen)) else {
+            return Ok(Applied::Done);
+        };
+        self.events.push(Event::Discarded(old.topic(), id));
+        self.conclude(id, &old, half, Decision::Rollback, Decider::Discard)
+    }
+
+    pub(crate) fn expire(&mut self, seen: Place) -> Step {
+        let id = seen.transaction;
+        let old = self.find(id, None)?;
+        if old.place(id) != Some(seen) || old.pending().is_some() {
+            return Ok(Applied::Done);
+        }
+        self.events.push(Event::Expired(old.topic(), id));
+        match &old {
+            Transaction::Undecided(half) => {
+                self.conclude(id, &old, half, Decision::Rollback, Decider::Expiry)
+            }
+            Transaction::Conflicted { outcome, .. } | Transaction::Decided(outcome) => {
+                self.end_conflict(id, &old, *outcome, ConflictEnd::Dismissed)
+            }
+        }
+    }
+
+    pub(crate) fn resume(&mut self, id: Locator) -> Step {
+        let old = self.find(id, None)?;
+        match &old {
+            Transaction::Undecided(half) if half.stage == Stage::Parked => {
+                let resumed = Half {
+                    stage: Stage::DueAt,
+                    since_ms: self.meta.time_ms,
+                    checks: 0,
+                    answers: 0,
+                    ..half.clone()
+                };
+                self.replace(id, &old, Transaction::Undecided(resumed))
+            }
+            _ => Err(Refusal::NotParked.into()),
+        }
+    }
+
+    pub(crate) fn republish(&mut self, at: Locator, id: Locator, envelope: Envelope) -> Step {
+        let old = self.find(id, None)?;
+        let Transaction::Conflicted { outcome, .. } = old else {
+            return Err(Refusal::NotConflicted.into());
+        };
+        let sent = self.enqueue(at, envelope)?;
+        self.end_conflict(id, &old, outcome, ConflictEnd::Republished)?;
+        Ok(sent)
+    }
+
+    fn find(&self, id: Locator, expect: Option<(TopicId, u64)>) -> Step<Transaction> {
+        let found = self.transaction(id)?;
+        let matches = |t: &Transaction| expect.is_none_or(|e| e == (t.topic(), t.id_hash()));
+        Ok(found.filter(matches).ok_or(Refusal::UnknownTransaction)?)
+    }
+
+    /// Takes the first decision. Deciding and appending to the queue are one step.
+    fn conclude(
+        &mut self,
+        id: Locator,
+        old: &Transaction,
+        half: &Half,
+        decision: Decision,
+        decider: Decider,
+    ) -> Step {
+        let totals = &mut self.catalog.edit(half.envelope.topic)?.totals;
+        *match (decision, decider) {
+            (Decision::Commit, _) => &mut totals.committed,
+            (Decision::Rollback, Decider::Discard) => &mut totals.discarded,
+            (Decision::Rollback, Decider::Expiry) => &mut totals.expired,
+            (Decision::Rollback, _) => &mut totals.rolled_back,
+        } += 1;
+        if decision == Decision::Commit {
+            self.enqueue(id, half.envelope)?;
+        }
+        let outcome = Outcome {
+            decision,
+            decider,
+            conflict: ConflictEnd::None,
+            topic: half.envelope.topic.0,
+            id_hash: half.id_hash,
+            decided_ms: self.meta.time_ms,
+            checks: half.checks,
+        };
+        self.replace(id, old, Transaction::Decided(outcome))
+    }
+
+    fn end_conflict(
+        &mut self,
+        id: Locator,
+        old: &Transaction,
+        outcome: Outcome,
+        conflict: ConflictEnd,
+    ) -> Step {
+        // Retention starts anew, so that whoever ended the conflict can still look it up.
+        let outcome = Outcome {
+            conflict,
+            decided_ms: self.meta.time_ms,
+            ..outcome
+        };
+        self.replace(id, old, Transaction::Decided(outcome))
+    }
+
+    /// Stores the new state, and keeps every index in step with it.
+    fn replace(&mut self, id: Locator, old: &Transaction, new: Transaction) -> Step {
+        self.reschedule(id, Some(old), &new)?;
+        if let (Transaction::Undecided(half), Transaction::Decided(_)) = (old, &new) {
+            // A later half with the same content may have taken the row over.
+            let key = resend_key(half);
+            if self.kv.get(&key)? == Some(encode(&id)) {
+                self.kv.delete(&key);
+            }
+        }
+        if let Transaction::Decided(outcome) = &new
+            && id < self.meta.floor
+        {
+            self.keep_straggler(id, outcome);
+        }
+        self.kv.put(transaction_key(id), encode(&new));
+        Ok(Applied::Done)
+    }
+}
