@@ -1,1 +1,21 @@
-//! The log, side store and index files of a halfmq replica.
+//! Everything that a replica keeps on disk: the log, the side store and the index.
+//!
+//! The log knows entries and records, but nothing of topics or Raft. All calls block.
+//! `docs/storage.md` describes the files.
+
+mod directory;
+mod error;
+mod format;
+mod fs;
+mod index;
+mod log;
+mod side;
+pub mod simulated;
+
+pub use directory::{DataDir, DataDirLock};
+pub use error::{Error, Result};
+pub use format::{FileKind, SmallFile};
+pub use fs::{File, Fs, RealFs};
+pub use index::{Changes, Checkpoints, FjallCheckpoints, Index};
+pub use log::{Entry, Log, LogOptions, LogWriter, MAX_ENTRY_BYTES, MAX_RECORDS};
+pub use side::SideStore;

@@ -1,0 +1,116 @@
+//! Checkpoints in fjall.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+
+use super::{Changes, Checkpoints};
+use crate::error::{At, Error, Result};
+use crate::format::{FileKind, SmallFile};
+use crate::fs::{Fs, RealFs};
+
+const CACHE_BYTES: u64 = 16 << 20;
+const MEMTABLE_BYTES: u64 = 8 << 20;
+/// The least that fjall allows.
+const JOURNAL_BYTES: u64 = 64 << 20;
+
+/// Uses one keyspace. fjall drops whatever follows damage in its journal, and with one keyspace
+/// that leaves an earlier checkpoint, whole, which the log then brings up to date.
+pub struct FjallCheckpoints {
+    path: PathBuf,
+    database: Database,
+    rows: Keyspace,
+}
+
+impl FjallCheckpoints {
+    pub fn open(dir: &Path) -> Result<Self> {
+        if !dir.try_exists().at(dir)? {
+            Self::create(dir)?;
+        }
+        if format_file(dir).read()?.is_none() {
+            return Err(Error::damaged(
+                &dir.join("format"),
+                0,
+                "the file is missing",
+            ));
+        }
+        Self::open_database(dir)
+    }
+
+    /// Builds it under another name, so that a crash cannot leave half a database.
+    fn create(dir: &Path) -> Result<()> {
+        let temporary = dir.with_added_extension("tmp");
+        if temporary.exists() {
+            std::fs::remove_dir_all(&temporary).at(&temporary)?;
+        }
+        RealFs.create_dir(&temporary).at(&temporary)?;
+        drop(Self::open_database(&temporary)?);
+        format_file(&temporary).write(Vec::new())?;
+        RealFs.rename(&temporary, dir).at(dir)?;
+        RealFs.sync_dir(dir.parent().unwrap_or(dir)).at(dir)
+    }
+
+    fn open_database(dir: &Path) -> Result<Self> {
+        let path = dir.join("fjall");
+        let open = || {
+            let database = Database::builder(&path)
+                .cache_size(CACHE_BYTES)
+                .max_journaling_size(JOURNAL_BYTES)
+                .worker_threads(2)
+                .open()?;
+            let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+            let rows = database.keyspace("state", options)?;
+            fjall::Result::Ok((database, rows))
+        };
+        let (database, rows) = open().map_err(io::Error::other).at(&path)?;
+        Ok(Self {
+            path,
+            database,
+            rows,
+        })
+    }
+
+    fn failed(&self, error: fjall::Error) -> io::Error {
+        io::Error::other(format!("{}: {error}", self.path.display()))
+    }
+}
+
+fn format_file(dir: &Path) -> SmallFile {
+    let fs: Arc<dyn Fs> = Arc::new(RealFs);
+    SmallFile::new(&fs, dir.join("format"), FileKind::IndexFormat)
+}
+
+impl Checkpoints for FjallCheckpoints {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let value = self.rows.get(key).map_err(|error| self.failed(error))?;
+        Ok(value.map(|value| value.to_vec()))
+    }
+
+    fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        visit: &mut dyn FnMut(&[u8], &[u8]) -> bool,
+    ) -> io::Result<()> {
+        for row in self.rows.range(from..to) {
+            let (key, value) = row.into_inner().map_err(|error| self.failed(error))?;
+            if !visit(&key, &value) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&self, changes: &Changes) -> io::Result<()> {
+        let mut batch = self.database.batch().durability(Some(PersistMode::SyncAll));
+        for (key, value) in changes.iter() {
+            match value {
+                Some(value) => batch.insert(&self.rows, key, value),
+                None => batch.remove(&self.rows, key),
+            }
+        }
+        batch.commit().map_err(|error| self.failed(error))
+    }
+}

@@ -1,0 +1,209 @@
+//! A disk in memory that can lose power, for tests. A killed process cannot show that: the
+//! kernel keeps its unsynced writes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::directory::DataDir;
+use crate::fs::{File, Fs};
+use crate::index::{Changes, Checkpoints};
+
+/// Unsynced writes survive or vanish in pieces of this size, in any combination.
+const TEAR_BYTES: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct SimulatedDisk(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    files: Vec<Content>,
+    names: BTreeMap<PathBuf, usize>,
+    synced_names: BTreeMap<PathBuf, usize>,
+    checkpoint: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// How many more changes succeed, if the power is about to fail.
+    fuse: Option<u32>,
+}
+
+#[derive(Default)]
+struct Content {
+    current: Vec<u8>,
+    synced: Vec<u8>,
+}
+
+impl SimulatedDisk {
+    pub fn data_dir(&self) -> DataDir {
+        DataDir {
+            path: "/data".into(),
+            fs: Arc::new(self.clone()),
+            checkpoints: Arc::new(self.clone()),
+            _lock: None,
+        }
+    }
+
+    /// Lets this many more writes, syncs and renames succeed, and fails all later ones.
+    pub fn fail_after(&self, changes: u32) {
+        self.0.lock().fuse = Some(changes);
+    }
+
+    /// The disk as the next boot finds it, with a random part of what was not synced.
+    /// This one fails from now on.
+    pub fn power_cycle(&self, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut state = self.0.lock();
+        state.fuse = Some(0);
+        let mut next = State {
+            checkpoint: state.checkpoint.clone(),
+            ..State::default()
+        };
+        let names = [&state.names, &state.synced_names][random.usize(..2)];
+        for (path, file) in names {
+            let Content { current, synced } = &state.files[*file];
+            let (a, b) = (current.len(), synced.len());
+            let mut kept = synced.clone();
+            kept.resize(random.usize(a.min(b)..=a.max(b)), 0);
+            let chance = [0.0, 0.5, 1.0][random.usize(..3)];
+            for (old, new) in kept.chunks_mut(TEAR_BYTES).zip(current.chunks(TEAR_BYTES)) {
+                if random.f32() < chance {
+                    let len = old.len().min(new.len());
+                    old[..len].copy_from_slice(&new[..len]);
+                }
+            }
+            next.names.insert(path.clone(), next.files.len());
+            next.files.push(Content {
+                current: kept.clone(),
+                synced: kept,
+            });
+        }
+        next.synced_names = next.names.clone();
+        Self(Arc::new(Mutex::new(next)))
+    }
+
+    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.0.lock();
+        match &mut state.fuse {
+            Some(0) => return Err(io::Error::other("the simulated disk has failed")),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        Ok(state)
+    }
+}
+
+impl Fs for SimulatedDisk {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let mut state = self.change()?;
+        let file = state.files.len();
+        state.files.push(Content::default());
+        state.names.insert(path.to_owned(), file);
+        Ok(Box::new(SimulatedFile(self.clone(), file)))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let file = self.0.lock().names.get(path).copied();
+        let file = file.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Box::new(SimulatedFile(self.clone(), file)))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.change()?;
+        let file = state.names.remove(from).ok_or(io::ErrorKind::NotFound)?;
+        state.names.insert(to.to_owned(), file);
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let removed = self.change()?.names.remove(path);
+        Ok(removed.map(drop).ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>> {
+        let state = self.0.lock();
+        let inside = state.names.keys().filter(|path| path.parent() == Some(dir));
+        Ok(inside.cloned().collect())
+    }
+
+    fn create_dir(&self, _: &Path) -> io::Result<()> {
+        self.change().map(drop)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        let state = &mut *self.change()?;
+        let inside = |path: &PathBuf| path.parent() == Some(dir);
+        state.synced_names.retain(|path, _| !inside(path));
+        for (path, file) in state.names.iter().filter(|(path, _)| inside(path)) {
+            state.synced_names.insert(path.clone(), *file);
+        }
+        Ok(())
+    }
+}
+
+struct SimulatedFile(SimulatedDisk, usize);
+
+impl File for SimulatedFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let state = self.0.0.lock();
+        let rest = state.files[self.1].current.get(offset as usize..);
+        let bytes = rest.and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut state = self.0.change()?;
+        let (current, start) = (&mut state.files[self.1].current, offset as usize);
+        current.resize(current.len().max(start + bytes.len()), 0);
+        current[start..start + bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.0.lock().files[self.1].current.len() as u64)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.0.change()?.files[self.1]
+            .current
+            .resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.0.change()?;
+        let Content { current, synced } = &mut state.files[self.1];
+        synced.clone_from(current);
+        Ok(())
+    }
+}
+
+impl Checkpoints for SimulatedDisk {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.0.lock().checkpoint.get(key).cloned())
+    }
+
+    fn scan(
+        &self,
+        from: &[u8],
+        to: &[u8],
+        visit: &mut dyn FnMut(&[u8], &[u8]) -> bool,
+    ) -> io::Result<()> {
+        let state = self.0.lock();
+        let mut rows = state.checkpoint.range(from.to_vec()..to.to_vec());
+        rows.all(|(key, value)| visit(key, value));
+        Ok(())
+    }
+
+    fn commit(&self, changes: &Changes) -> io::Result<()> {
+        let mut state = self.change()?;
+        for (key, value) in changes.iter() {
+            match value {
+                Some(value) => state.checkpoint.insert(key.to_vec(), value.to_vec()),
+                None => state.checkpoint.remove(key),
+            };
+        }
+        Ok(())
+    }
+}
