@@ -1,0 +1,41 @@
+//! Writing the engine's state to disk, so that a restart replays only the end of the log.
+
+use std::io;
+
+use halfmq_engine::{HOST_KEY, Kv, Locator};
+use halfmq_store::Log;
+
+use crate::entry::encode;
+use crate::state_machine::State;
+
+impl State {
+    /// Blocks until all that is applied now is durable in the index, and returns the retention
+    /// floor of that state, or None if nothing changed. Only one may run at a time.
+    pub fn checkpoint(&self, log: &Log) -> io::Result<Option<Locator>> {
+        let (changes, position, floor) = {
+            let mut applied = self.applied.lock();
+            self.halt.check()?;
+            let position = applied.position.clone();
+            if position.applied == self.checkpointed.lock().applied {
+                return Ok(None);
+            }
+            let floor = applied.engine.floor();
+            let index = applied.engine.flush();
+            index.put(HOST_KEY.to_vec(), encode(&position));
+            (index.freeze(), position, floor)
+        };
+        self.checkpoint_started.notify_waiters();
+        self.disk.commit(&changes)?;
+        *self.checkpointed.lock() = position;
+        self.applied.lock().engine.flush().thaw();
+        log.persist_sync_mark()?;
+        Ok(Some(floor))
+    }
+}
+
+/// Runs blocking disk work off the async threads.
+pub(crate) async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
