@@ -1,1 +1,53 @@
-//! The client-facing half of every halfmq node.
+//! The client-facing half of every node, broker or nameserver.
+//!
+//! The gateway checks a client's request, turns it into the shard API and picks the shard, which
+//! is in this process or at the other end of a link. It also holds the producers' streams, and
+//! hands them the checks that any shard orders.
+//!
+//! ```text
+//! server (ports, TLS) ─► grpc, admin ─► shards ─► local shard, or link ─► another broker
+//!                          └─ producers ◄── checks ──┘
+//! ```
+
+mod admin;
+mod grpc;
+mod live_config;
+mod producers;
+mod server;
+mod shards;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+pub use crate::live_config::LiveConfig;
+pub use crate::producers::{ProducerFeed, Producers};
+pub use crate::server::{Addresses, Node, cluster_channel};
+pub use crate::shards::{LINK_BATCH_BYTES, LINK_MAX_BYTES, LocalShard, MAX_CALLS, Shards};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Broker,
+    Nameserver,
+    Standalone,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Broker => "broker",
+            Self::Nameserver => "nameserver",
+            Self::Standalone => "standalone",
+        }
+    }
+}
+
+/// What the handlers of every client protocol share.
+pub(crate) struct Gateway {
+    role: Role,
+    config: Arc<LiveConfig>,
+    shards: Arc<Shards>,
+    producers: Arc<Producers>,
+    /// Ends long polls and streams, so that the server can stop.
+    draining: CancellationToken,
+}

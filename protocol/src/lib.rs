@@ -6,7 +6,33 @@ pub mod rocketmq {
     tonic::include_proto!("apache.rocketmq.v2");
 }
 
-/// `halfmq.admin.v1`, the API behind the command line and the operator.
-pub mod admin {
-    tonic::include_proto!("halfmq.admin.v1");
+/// Generated code finds other packages by their path, so these modules mirror the packages.
+#[allow(clippy::large_enum_variant)]
+mod halfmq {
+    /// `halfmq.admin.v1`, the API behind the command line and the operator.
+    pub mod admin {
+        pub mod v1 {
+            tonic::include_proto!("halfmq.admin.v1");
+        }
+    }
+
+    /// `halfmq.cluster.v1`, the shard API and what nodes say to each other.
+    pub mod cluster {
+        pub mod v1 {
+            tonic::include_proto!("halfmq.cluster.v1");
+        }
+    }
+
+    /// `halfmq.record.v1`, the stored form of a message.
+    pub mod record {
+        pub mod v1 {
+            tonic::include_proto!("halfmq.record.v1");
+        }
+    }
 }
+
+mod shard_api;
+
+pub use halfmq::admin::v1 as admin;
+pub use halfmq::cluster::v1 as cluster;
+pub use halfmq::record::v1 as record;

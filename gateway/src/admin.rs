@@ -1,0 +1,211 @@
+//! The admin API: each call goes to the shard that owns its subject, or to all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use halfmq_config::names;
+use halfmq_protocol::admin::admin_server::Admin;
+use halfmq_protocol::admin::*;
+use halfmq_protocol::cluster::request::Kind;
+use halfmq_protocol::cluster::{Done, Failure, Fault};
+use tonic::{Code, Request, Response, Status};
+
+use crate::Gateway;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(crate) struct AdminService(pub Arc<Gateway>);
+
+fn status(failure: Failure) -> Status {
+    let code = match failure.fault() {
+        Fault::Internal => Code::Internal,
+        Fault::Invalid | Fault::BadReceipt | Fault::WrongType => Code::InvalidArgument,
+        Fault::UnknownTopic | Fault::UnknownGroup | Fault::UnknownTransaction => Code::NotFound,
+        Fault::AlreadyExists => Code::AlreadyExists,
+        Fault::NotAllowed => Code::FailedPrecondition,
+        Fault::Overloaded => Code::ResourceExhausted,
+        Fault::Unavailable => Code::Unavailable,
+    };
+    Status::new(code, failure.message)
+}
+
+fn check_topic(name: &str) -> Result<(), Status> {
+    names::check_topic(name).map_err(Status::invalid_argument)
+}
+
+/// Adds up each shard's part of a topic. The result is ordered by name.
+fn merge(parts: impl IntoIterator<Item = Topic>) -> Vec<Topic> {
+    let mut topics = BTreeMap::<String, Topic>::new();
+    for part in parts {
+        let Some(topic) = topics.get_mut(&part.name) else {
+            topics.insert(part.name.clone(), part);
+            continue;
+        };
+        topic.messages += part.messages;
+        topic.pending += part.pending;
+        topic.parked += part.parked;
+        topic.conflicted += part.conflicted;
+        let times = [topic.oldest_pending_ms, part.oldest_pending_ms];
+        topic.oldest_pending_ms = times.into_iter().filter(|ms| *ms > 0).min().unwrap_or(0);
+    }
+    topics.into_values().collect()
+}
+
+impl AdminService {
+    async fn whole_topic(&self, request: Kind) -> Reply<Topic> {
+        let parts = self.0.shards.call_all::<Topic>(request, PATIENCE).await;
+        let topic = merge(parts.map_err(status)?).pop();
+        Ok(Response::new(topic.unwrap_or_default()))
+    }
+
+    /// Asks every shard about a topic that an unfinished create or delete may have left on only some.
+    async fn where_it_exists<T>(&self, request: Kind) -> Result<Vec<T>, Status>
+    where
+        T: TryFrom<halfmq_protocol::cluster::reply::Kind, Error = Failure>,
+    {
+        let shards = &self.0.shards;
+        let calls = (0..shards.count()).map(|shard| shards.call(shard, request.clone(), PATIENCE));
+        let mut replies = join_all(calls).await;
+        if replies.iter().any(Result::is_ok) {
+            replies.retain(|reply| !matches!(reply, Err(f) if f.fault() == Fault::UnknownTopic));
+        }
+        replies.into_iter().map(|r| r.map_err(status)).collect()
+    }
+
+    async fn one_transaction(&self, id: &str, request: Kind) -> Reply<Transaction> {
+        let shard = self.0.shards.owner_of(id).ok_or_else(|| {
+            Status::not_found("no transaction has this id; `halfmq tx list` shows the ids")
+        })?;
+        let reply = self.0.shards.call(shard, request, PATIENCE).await;
+        reply.map(Response::new).map_err(status)
+    }
+}
+
+#[tonic::async_trait]
+impl Admin for AdminService {
+    async fn get_node(&self, _: Request<GetNodeRequest>) -> Reply<Node> {
+        let (config_hash, config_error) = self.0.config.status();
+        Ok(Response::new(Node {
+            role: self.0.role.name().to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            cluster: self.0.config.get().cluster.name.clone(),
+            config_hash,
+            config_error: config_error.unwrap_or_default(),
+            live_shards: self.0.shards.live(),
+        }))
+    }
+
+    async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Reply<Topic> {
+        let request = request.into_inner();
+        check_topic(&request.name)?;
+        self.whole_topic(Kind::CreateTopic(request)).await
+    }
+
+    async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {
+        let request = Kind::ListTopics(request.into_inner());
+        let parts = self.0.shards.call_all(request, PATIENCE).await;
+        let parts: Vec<ListTopicsResponse> = parts.map_err(status)?;
+        let topics = merge(parts.into_iter().flat_map(|part| part.topics));
+        Ok(Response::new(ListTopicsResponse { topics }))
+    }
+
+    async fn describe_topic(&self, request: Request<DescribeTopicRequest>) -> Reply<Topic> {
+        let request = request.into_inner();
+        check_topic(&request.name)?;
+        self.whole_topic(Kind::DescribeTopic(request)).await
+    }
+
+    async fn delete_topic(
+        &self,
+        request: Request<DeleteTopicRequest>,
+    ) -> Reply<DeleteTopicResponse> {
+        let request = request.into_inner();
+        check_topic(&request.name)?;
+        // Each shard checks this too, but one must not delete its part while another refuses.
+        let name = request.name.clone();
+        let describe = Kind::DescribeTopic(DescribeTopicRequest { name });
+        let parts: Vec<Topic> = self.where_it_exists(describe).await?;
+        let unsettled: u64 = parts
+            .iter()
+            .map(|t| t.pending + t.parked + t.conflicted)
+            .sum();
+        if unsettled > 0 {
+            return Err(Status::failed_precondition(format!(
+                "the topic has {unsettled} pending, parked or conflicted transactions; \
+                 settle them first"
+            )));
+        }
+        self.where_it_exists::<Done>(Kind::DeleteTopic(request))
+            .await?;
+        Ok(Response::new(DeleteTopicResponse {}))
+    }
+
+    async fn create_group(&self, request: Request<CreateGroupRequest>) -> Reply<Group> {
+        let request = request.into_inner();
+        let name = request.name.clone();
+        names::check_group(&name).map_err(Status::invalid_argument)?;
+        let created = self
+            .0
+            .shards
+            .call_all::<Done>(Kind::CreateGroup(request), PATIENCE);
+        created.await.map_err(status)?;
+        Ok(Response::new(Group { name }))
+    }
+
+    async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Reply<ListGroupsResponse> {
+        let request = Kind::ListGroups(request.into_inner());
+        let parts = self.0.shards.call_all(request, PATIENCE).await;
+        let parts: Vec<ListGroupsResponse> = parts.map_err(status)?;
+        let groups = parts.into_iter().flat_map(|part| part.groups);
+        let names = BTreeSet::from_iter(groups.map(|group| group.name));
+        let groups = names.into_iter().map(|name| Group { name }).collect();
+        Ok(Response::new(ListGroupsResponse { groups }))
+    }
+
+    /// A page comes from one shard. Its token is that shard's number and that shard's own token.
+    async fn list_transactions(
+        &self,
+        request: Request<ListTransactionsRequest>,
+    ) -> Reply<ListTransactionsResponse> {
+        let (mut request, shards) = (request.into_inner(), &self.0.shards);
+        if !request.topic.is_empty() {
+            check_topic(&request.topic)?;
+        }
+        let token = std::mem::take(&mut request.page_token);
+        let mut shard = 0;
+        if !token.is_empty() {
+            let bad = || Status::invalid_argument("the page token is bad; start again without one");
+            shard = shards.owner_of(&token).ok_or_else(bad)?;
+            request.page_token = token.split_once('-').ok_or_else(bad)?.1.to_owned();
+        }
+        let page = shards.call(shard, Kind::ListTransactions(request), PATIENCE);
+        let mut page: ListTransactionsResponse = page.await.map_err(status)?;
+        if !page.next_page_token.is_empty() {
+            page.next_page_token = format!("{shard}-{}", page.next_page_token);
+        } else if shard + 1 < shards.count() {
+            page.next_page_token = format!("{}-", shard + 1);
+        }
+        Ok(Response::new(page))
+    }
+
+    async fn get_transaction(&self, request: Request<GetTransactionRequest>) -> Reply<Transaction> {
+        let request = request.into_inner();
+        let id = request.id.clone();
+        self.one_transaction(&id, Kind::GetTransaction(request))
+            .await
+    }
+
+    async fn settle_transaction(
+        &self,
+        request: Request<SettleTransactionRequest>,
+    ) -> Reply<Transaction> {
+        let request = request.into_inner();
+        let id = request.id.clone();
+        self.one_transaction(&id, Kind::SettleTransaction(request))
+            .await
+    }
+}

@@ -1,0 +1,213 @@
+//! `apache.rocketmq.v2.MessagingService`.
+//!
+//! Every result travels in the reply's own `status`, and the gRPC status stays OK: on a gRPC
+//! error the Go client drops its connection, and its Telemetry stream with it.
+
+mod caller;
+mod consume;
+mod message;
+mod produce;
+mod routes;
+mod status;
+mod telemetry;
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use halfmq_protocol::rocketmq::messaging_service_server::MessagingService;
+use halfmq_protocol::rocketmq::*;
+use tonic::{Request, Response, Streaming};
+
+use self::caller::Caller;
+use self::status::{not_implemented, ok, split};
+use crate::Gateway;
+
+type Reply<T> = Result<Response<T>, tonic::Status>;
+type Stream<T> = BoxStream<'static, Result<T, tonic::Status>>;
+
+pub(crate) struct Messaging(pub Arc<Gateway>);
+
+fn stream_of<T: Send + 'static>(items: Vec<T>) -> Reply<Stream<T>> {
+    let stream = futures::stream::iter(items.into_iter().map(Ok));
+    Ok(Response::new(Box::pin(stream)))
+}
+
+/// Answers an RPC that halfmq does not serve.
+macro_rules! unserved {
+    ($response:ident, $what:literal) => {{
+        let mut response = $response::default();
+        response.status = Some(not_implemented($what));
+        Ok(Response::new(response))
+    }};
+}
+
+#[tonic::async_trait]
+impl MessagingService for Messaging {
+    type TelemetryStream = Stream<TelemetryCommand>;
+    type ReceiveMessageStream = Stream<ReceiveMessageResponse>;
+    type PullMessageStream = Stream<PullMessageResponse>;
+
+    async fn query_route(&self, request: Request<QueryRouteRequest>) -> Reply<QueryRouteResponse> {
+        let route = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.query_route(&caller, request).await
+        };
+        let (status, message_queues) = split(route.await);
+        Ok(Response::new(QueryRouteResponse {
+            status,
+            message_queues,
+        }))
+    }
+
+    async fn telemetry(
+        &self,
+        request: Request<Streaming<TelemetryCommand>>,
+    ) -> Reply<Self::TelemetryStream> {
+        let opened = Caller::of(request)
+            .and_then(|(caller, inbound)| telemetry::open(&self.0, &caller, inbound));
+        opened.map(Response::new).or_else(|status| {
+            let (status, command) = (Some(status), None);
+            stream_of(vec![TelemetryCommand { status, command }])
+        })
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
+        let noted = Caller::of(request).map(|(caller, _)| self.0.producers.heartbeat(&caller.id));
+        let (status, ()) = split(noted);
+        Ok(Response::new(HeartbeatResponse { status }))
+    }
+
+    async fn notify_client_termination(
+        &self,
+        request: Request<NotifyClientTerminationRequest>,
+    ) -> Reply<NotifyClientTerminationResponse> {
+        let left = Caller::of(request).map(|(caller, _)| self.0.producers.leave(&caller.id));
+        let (status, ()) = split(left);
+        Ok(Response::new(NotifyClientTerminationResponse { status }))
+    }
+
+    async fn send_message(
+        &self,
+        request: Request<SendMessageRequest>,
+    ) -> Reply<SendMessageResponse> {
+        let sent = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.send(&caller, request.messages).await
+        };
+        let (status, entries) = split(sent.await);
+        let status = first_failure(entries.iter().map(|entry| &entry.status)).or(status);
+        Ok(Response::new(SendMessageResponse { status, entries }))
+    }
+
+    async fn end_transaction(
+        &self,
+        request: Request<EndTransactionRequest>,
+    ) -> Reply<EndTransactionResponse> {
+        let ended = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.end_transaction(caller, request).await
+        };
+        let (status, ()) = split(ended.await);
+        Ok(Response::new(EndTransactionResponse { status }))
+    }
+
+    async fn receive_message(
+        &self,
+        request: Request<ReceiveMessageRequest>,
+    ) -> Reply<Self::ReceiveMessageStream> {
+        use receive_message_response::Content;
+        let received = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.receive(&caller, request).await
+        };
+        let (status, messages) = split(received.await);
+        let status = status.into_iter().map(Content::Status);
+        let now = Content::DeliveryTimestamp(std::time::SystemTime::now().into());
+        let contents = status.chain(messages.into_iter().map(Content::Message));
+        let response = |content| ReceiveMessageResponse {
+            content: Some(content),
+        };
+        stream_of(contents.chain([now]).map(response).collect())
+    }
+
+    async fn ack_message(&self, request: Request<AckMessageRequest>) -> Reply<AckMessageResponse> {
+        let acked = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.ack(&caller, request).await
+        };
+        let (status, entries) = split(acked.await);
+        let status = first_failure(entries.iter().map(|entry| &entry.status)).or(status);
+        Ok(Response::new(AckMessageResponse { status, entries }))
+    }
+
+    async fn change_invisible_duration(
+        &self,
+        request: Request<ChangeInvisibleDurationRequest>,
+    ) -> Reply<ChangeInvisibleDurationResponse> {
+        // The handle stays valid. It is echoed on failure too, as clients store what they get.
+        let receipt_handle = request.get_ref().receipt_handle.clone();
+        let changed = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.change_invisible(&caller, request).await
+        };
+        let (status, ()) = split(changed.await);
+        Ok(Response::new(ChangeInvisibleDurationResponse {
+            status,
+            receipt_handle,
+        }))
+    }
+
+    async fn query_assignment(
+        &self,
+        _: Request<QueryAssignmentRequest>,
+    ) -> Reply<QueryAssignmentResponse> {
+        unserved!(
+            QueryAssignmentResponse,
+            "push consumers; use a SimpleConsumer"
+        )
+    }
+
+    async fn forward_message_to_dead_letter_queue(
+        &self,
+        _: Request<ForwardMessageToDeadLetterQueueRequest>,
+    ) -> Reply<ForwardMessageToDeadLetterQueueResponse> {
+        unserved!(ForwardMessageToDeadLetterQueueResponse, "dead letters")
+    }
+
+    async fn recall_message(
+        &self,
+        _: Request<RecallMessageRequest>,
+    ) -> Reply<RecallMessageResponse> {
+        unserved!(RecallMessageResponse, "recalling a message")
+    }
+
+    async fn pull_message(&self, _: Request<PullMessageRequest>) -> Reply<Self::PullMessageStream> {
+        let status = not_implemented("pulling by offset; use a SimpleConsumer");
+        let content = Some(pull_message_response::Content::Status(status));
+        stream_of(vec![PullMessageResponse { content }])
+    }
+
+    async fn query_offset(&self, _: Request<QueryOffsetRequest>) -> Reply<QueryOffsetResponse> {
+        unserved!(QueryOffsetResponse, "QueryOffset")
+    }
+
+    async fn get_offset(&self, _: Request<GetOffsetRequest>) -> Reply<GetOffsetResponse> {
+        unserved!(GetOffsetResponse, "GetOffset")
+    }
+
+    async fn update_offset(&self, _: Request<UpdateOffsetRequest>) -> Reply<UpdateOffsetResponse> {
+        unserved!(UpdateOffsetResponse, "UpdateOffset")
+    }
+
+    async fn sync_lite_subscription(
+        &self,
+        _: Request<SyncLiteSubscriptionRequest>,
+    ) -> Reply<SyncLiteSubscriptionResponse> {
+        unserved!(SyncLiteSubscriptionResponse, "lite topics")
+    }
+}
+
+/// A failed entry is repeated at the top, because most clients read no entry's status.
+fn first_failure<'a>(statuses: impl Iterator<Item = &'a Option<Status>>) -> Option<Status> {
+    statuses.flatten().find(|s| s.code != ok().code).cloned()
+}

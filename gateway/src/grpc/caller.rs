@@ -1,0 +1,74 @@
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use halfmq_protocol::rocketmq::{Code, Status};
+use tonic::Request;
+
+use super::status::status;
+use crate::server::Peer;
+
+const MAX_CLIENT_ID_BYTES: usize = 256;
+/// Also how long a forwarded send is retried, which the shard must remember it for.
+const MAX_PATIENCE: Duration = Duration::from_secs(90);
+
+/// Who sent a request.
+pub(super) struct Caller {
+    pub id: String,
+    pub address: Option<SocketAddr>,
+    /// How long the gateway may take, and still be heard before the caller's deadline.
+    pub patience: Duration,
+}
+
+impl Caller {
+    pub fn of<T>(request: Request<T>) -> Result<(Self, T), Status> {
+        let headers = request.metadata();
+        // The id starts with the client's host name, which need not be ASCII.
+        let id = headers
+            .get("x-mq-client-id")
+            .map(|id| id.as_encoded_bytes());
+        let Some(id) = id.filter(|id| (1..=MAX_CLIENT_ID_BYTES).contains(&id.len())) else {
+            let message = format!("send an x-mq-client-id of 1 to {MAX_CLIENT_ID_BYTES} bytes");
+            return Err(status(Code::ClientIdRequired, message));
+        };
+        let timeout = headers.get("grpc-timeout").and_then(|t| t.to_str().ok());
+        let caller = Self {
+            id: String::from_utf8_lossy(id).into_owned(),
+            address: request.extensions().get::<Peer>().map(|peer| peer.0),
+            patience: patience(timeout),
+        };
+        Ok((caller, request.into_inner()))
+    }
+}
+
+fn patience(grpc_timeout: Option<&str>) -> Duration {
+    let timeout = grpc_timeout.and_then(|text| {
+        let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+        let unit = match unit {
+            "H" => Duration::from_secs(3600),
+            "M" => Duration::from_secs(60),
+            "S" => Duration::from_secs(1),
+            "m" => Duration::from_millis(1),
+            "u" => Duration::from_micros(1),
+            "n" => Duration::from_nanos(1),
+            _ => return None,
+        };
+        unit.checked_mul(digits.parse().ok()?)
+    });
+    let timeout = timeout.unwrap_or(MAX_PATIENCE).min(MAX_PATIENCE);
+    timeout - (timeout / 10).min(Duration::from_millis(200))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patience_ends_before_the_deadline() {
+        let ms = |header| patience(header).as_millis();
+        assert_eq!(ms(Some("3S")), 2800);
+        assert_eq!(ms(Some("500000u")), 450);
+        for no_real_deadline in [None, Some(""), Some("S"), Some("5é"), Some("99999999H")] {
+            assert_eq!(ms(no_real_deadline), 89_800);
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! A node's ports, from binding to draining.
+
+mod accept;
+mod http;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use halfmq_protocol::admin::admin_server::AdminServer;
+use halfmq_protocol::rocketmq::messaging_service_server::{MessagingServiceServer, SERVICE_NAME};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Channel, Endpoint, Server};
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+pub(crate) use self::accept::Peer;
+use self::http::Probes;
+use crate::admin::AdminService;
+use crate::grpc::Messaging;
+use crate::{Gateway, LiveConfig, Producers, Role, Shards};
+
+/// Well above the body limit, so that a body somewhat too large is refused in RocketMQ's terms.
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 10;
+const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
+/// A client that vanished without a word is dropped, and so asked no more, within twice this.
+const CLIENT_PING: Duration = Duration::from_secs(15);
+/// The same between nodes, where it decides how soon a dead broker leaves the routes.
+const CLUSTER_PING: Duration = Duration::from_secs(3);
+const CLUSTER_WINDOW_BYTES: u32 = 8 << 20;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub grpc: SocketAddr,
+    pub http: SocketAddr,
+    pub cluster: Option<SocketAddr>,
+}
+
+/// Dropping it stops whatever it still runs.
+pub struct Node {
+    gateway: Arc<Gateway>,
+    addresses: Addresses,
+    probes: Arc<Probes>,
+    health: HealthReporter,
+    listeners: Option<(TcpListener, Option<TcpListener>)>,
+    servers: JoinSet<()>,
+    _stop: DropGuard,
+}
+
+async fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| {
+        format!(
+            "cannot listen on {address}; free that port, or set listen.{key} in the config file"
+        )
+    })
+}
+
+/// Connects to another node's cluster port.
+pub async fn cluster_channel(address: &str) -> anyhow::Result<Channel> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+        .connect_timeout(CLUSTER_PING)
+        .http2_keep_alive_interval(CLUSTER_PING)
+        .keep_alive_timeout(CLUSTER_PING)
+        .initial_stream_window_size(CLUSTER_WINDOW_BYTES)
+        .initial_connection_window_size(CLUSTER_WINDOW_BYTES);
+    Ok(endpoint.connect().await?)
+}
+
+impl Node {
+    /// Binds every port, and serves probes and metrics. Clients wait until [`Node::serve`].
+    pub async fn bind(role: Role, config: Arc<LiveConfig>) -> anyhow::Result<Self> {
+        let settings = config.get();
+        let grpc = listen(settings.listen.grpc, "grpc").await?;
+        let http = listen(settings.listen.http, "http").await?;
+        let cluster = match role {
+            Role::Standalone => None,
+            _ => Some(listen(settings.listen.cluster, "cluster").await?),
+        };
+        let addresses = Addresses {
+            grpc: grpc.local_addr()?,
+            http: http.local_addr()?,
+            cluster: cluster.as_ref().map(TcpListener::local_addr).transpose()?,
+        };
+
+        let stopped = CancellationToken::new();
+        let probes = Probes::new(config.clone())?;
+        let until_stopped = || stopped.clone();
+        tokio::spawn(until_stopped().run_until_cancelled_owned(probes.clone().serve(http)));
+        tokio::spawn(until_stopped().run_until_cancelled_owned(config.clone().follow()));
+
+        let producers = Producers::new();
+        let local = (role != Role::Nameserver).then_some(settings.cluster.shard);
+        let gateway = Arc::new(Gateway {
+            role,
+            config,
+            shards: Shards::start(&settings.cluster, local, &producers, &stopped),
+            producers,
+            draining: stopped.child_token(),
+        });
+        Ok(Self {
+            gateway,
+            addresses,
+            probes,
+            health: HealthReporter::new(),
+            listeners: Some((grpc, cluster)),
+            servers: JoinSet::new(),
+            _stop: stopped.drop_guard(),
+        })
+    }
+
+    /// Starts to serve clients, and `cluster_routes` to other nodes. The node reports ready
+    /// once `ready` has resolved.
+    pub async fn serve(
+        &mut self,
+        cluster_routes: Routes,
+        ready: impl Future<Output = ()> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        let (grpc, cluster) = self.listeners.take().context("the node serves already")?;
+        let draining = self.draining();
+
+        report(&self.health, &self.probes, false).await;
+        let health = tonic_health::server::HealthService::from_health_reporter(self.health.clone());
+        let messaging = MessagingServiceServer::new(Messaging(self.gateway.clone()));
+        let admin = AdminServer::new(AdminService(self.gateway.clone()));
+        let routes = Routes::new(messaging.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(admin.max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES))
+            .add_service(tonic_health::pb::health_server::HealthServer::new(health));
+        let clients = Server::builder()
+            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+            .http2_keepalive_interval(Some(CLIENT_PING))
+            .http2_keepalive_timeout(Some(CLIENT_PING))
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(
+                accept::incoming(grpc, draining.clone())?,
+                draining.clone().cancelled_owned(),
+            );
+        self.spawn(clients);
+
+        if let Some(cluster) = cluster {
+            let nodes = Server::builder()
+                .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+                .http2_keepalive_interval(Some(CLUSTER_PING))
+                .http2_keepalive_timeout(Some(CLUSTER_PING))
+                .initial_stream_window_size(CLUSTER_WINDOW_BYTES)
+                .initial_connection_window_size(CLUSTER_WINDOW_BYTES)
+                .add_routes(cluster_routes)
+                .serve_with_incoming_shutdown(
+                    TcpIncoming::from(cluster).with_nodelay(Some(true)),
+                    draining.clone().cancelled_owned(),
+                );
+            self.spawn(nodes);
+        }
+
+        let (health, probes) = (self.health.clone(), self.probes.clone());
+        let mut readiness = Box::pin(async move {
+            if draining.run_until_cancelled(ready).await.is_some() {
+                report(&health, &probes, true).await;
+                draining.cancelled().await;
+                report(&health, &probes, false).await;
+            }
+        });
+        // A node that is ready at once says so before it logs that it serves.
+        if futures::poll!(&mut readiness).is_pending() {
+            self.servers.spawn(readiness);
+        }
+        let Addresses {
+            grpc,
+            http,
+            cluster,
+        } = self.addresses;
+        let (role, cluster) = (
+            self.gateway.role.name(),
+            cluster.map(tracing::field::display),
+        );
+        tracing::info!(role, %grpc, %http, cluster, "ready");
+        Ok(())
+    }
+
+    fn spawn(
+        &mut self,
+        server: impl Future<Output = Result<(), tonic::transport::Error>> + Send + 'static,
+    ) {
+        self.servers.spawn(async {
+            if let Err(error) = server.await {
+                tracing::error!(%error, "a gRPC server failed");
+            }
+        });
+    }
+
+    /// Takes no new requests, ends streams and long polls, and lets the rest finish.
+    pub async fn drain(&mut self) {
+        tracing::info!("draining");
+        self.gateway.draining.cancel();
+        let finished = async { while self.servers.join_next().await.is_some() {} };
+        if tokio::time::timeout(DRAIN_TIMEOUT, finished).await.is_err() {
+            tracing::warn!("closing the connections that are still open");
+        }
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    pub fn draining(&self) -> CancellationToken {
+        self.gateway.draining.clone()
+    }
+
+    pub fn shards(&self) -> &Arc<Shards> {
+        &self.gateway.shards
+    }
+
+    pub fn producers(&self) -> &Arc<Producers> {
+        &self.gateway.producers
+    }
+
+    pub fn metrics(&self) -> &prometheus::Registry {
+        &self.probes.registry
+    }
+}
+
+async fn report(health: &HealthReporter, probes: &Probes, ready: bool) {
+    probes.set_ready(ready);
+    let status = if ready {
+        ServingStatus::Serving
+    } else {
+        ServingStatus::NotServing
+    };
+    for service in ["", SERVICE_NAME] {
+        health.set_service_status(service, status).await;
+    }
+}

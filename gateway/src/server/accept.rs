@@ -1,0 +1,146 @@
+//! TLS and plaintext on one port. The Java and Go clients default to TLS, and the others do not.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_rustls::TlsAcceptor;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::Connected;
+
+/// Further connections wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 16_384;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first byte of a TLS handshake. HTTP/2 starts with "PRI".
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// The address that a request came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer(pub SocketAddr);
+
+trait Transport: AsyncRead + AsyncWrite + Send {}
+impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
+
+pub(super) struct Connection {
+    transport: Pin<Box<dyn Transport>>,
+    peer: Peer,
+    _slot: OwnedSemaphorePermit,
+}
+
+/// The clients that default to TLS check no certificate, so one made at start serves them.
+fn self_signed() -> anyhow::Result<TlsAcceptor> {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    // ring has no post-quantum key exchange, but kube uses it, and aws-lc would be a second library.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+pub(super) fn incoming(
+    listener: TcpListener,
+    draining: CancellationToken,
+) -> anyhow::Result<ReceiverStream<io::Result<Connection>>> {
+    let (tls, slots) = (self_signed()?, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let (opened, connections) = mpsc::channel(64);
+    tokio::spawn(draining.run_until_cancelled_owned(async move {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (socket, peer) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    // Usually too many open files, which passes.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    continue;
+                }
+            };
+            let (tls, opened) = (tls.clone(), opened.clone());
+            tokio::spawn(async move {
+                let transport = tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, tls)).await;
+                match transport.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                    Ok(transport) => {
+                        let connection = Connection {
+                            transport,
+                            peer: Peer(peer),
+                            _slot: slot,
+                        };
+                        let _ = opened.send(Ok(connection)).await;
+                    }
+                    Err(error) => tracing::debug!(%peer, %error, "handshake failed"),
+                }
+            });
+        }
+    }));
+    Ok(ReceiverStream::new(connections))
+}
+
+async fn open(socket: TcpStream, tls: TlsAcceptor) -> io::Result<Pin<Box<dyn Transport>>> {
+    socket.set_nodelay(true)?;
+    let mut first = [0];
+    socket.peek(&mut first).await?;
+    Ok(match first {
+        [TLS_HANDSHAKE] => Box::pin(tls.accept(socket).await?),
+        _ => Box::pin(socket),
+    })
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.transport.as_mut().poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.transport.as_mut().poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.transport.as_mut().poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.transport.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.transport.as_mut().poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.transport.as_mut().poll_shutdown(context)
+    }
+}

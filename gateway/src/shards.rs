@@ -1,0 +1,146 @@
+//! The cluster's shards as this node reaches them, and the choice between them.
+
+mod calls;
+mod link;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, try_join_all};
+use halfmq_config::Cluster;
+use halfmq_protocol::cluster::{Failure, Fault, reply, request};
+use tokio_util::sync::CancellationToken;
+
+pub use self::calls::MAX_CALLS;
+use self::link::Link;
+pub use self::link::{LINK_BATCH_BYTES, LINK_MAX_BYTES};
+use crate::producers::Producers;
+
+/// The shard that this process leads.
+pub trait LocalShard: Send + Sync {
+    fn call(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>>;
+}
+
+enum Reach {
+    /// Empty while the replica recovers.
+    Local(OnceLock<Arc<dyn LocalShard>>),
+    Remote(Arc<Link>),
+}
+
+pub struct Shards(Vec<Reach>);
+
+impl Shards {
+    /// Keeps a link to every shard but `local`, until `stopped`.
+    pub(crate) fn start(
+        cluster: &Cluster,
+        local: Option<u32>,
+        producers: &Arc<Producers>,
+        stopped: &CancellationToken,
+    ) -> Arc<Self> {
+        let reach = |shard| {
+            if local == Some(shard) {
+                return Reach::Local(OnceLock::new());
+            }
+            let link = Link::new(cluster.name.clone(), shard, producers.clone());
+            tokio::spawn(
+                stopped
+                    .clone()
+                    .run_until_cancelled_owned(link.clone().run()),
+            );
+            Reach::Remote(link)
+        };
+        Arc::new(Self((0..cluster.shards).map(reach).collect()))
+    }
+
+    pub fn set_local(&self, shard: Arc<dyn LocalShard>) {
+        for reach in &self.0 {
+            if let Reach::Local(slot) = reach {
+                slot.get_or_init(|| shard.clone());
+            }
+        }
+    }
+
+    /// Says where shards' leaders are. A shard that is left out is tried where it last was.
+    pub fn locate(&self, leaders: &HashMap<u32, String>) {
+        for (shard, address) in leaders {
+            if let Some(Reach::Remote(link)) = self.0.get(*shard as usize) {
+                link.move_to(address);
+            }
+        }
+    }
+
+    /// The shards that can be reached now.
+    pub fn live(&self) -> Vec<u32> {
+        let is_live = |reach: &Reach| match reach {
+            Reach::Local(slot) => slot.get().is_some(),
+            Reach::Remote(link) => link.is_connected(),
+        };
+        let shards = (0..).zip(&self.0).filter(|(_, reach)| is_live(reach));
+        shards.map(|(shard, _)| shard).collect()
+    }
+
+    pub(crate) fn count(&self) -> u32 {
+        self.0.len() as u32
+    }
+
+    /// A half always goes to the shard of its hash, so that a client's retry cannot open a second
+    /// transaction on another. Any other message goes elsewhere while that shard is down.
+    pub(crate) fn for_message(&self, hash: u32, half: bool) -> u32 {
+        let home = hash % self.count();
+        if half || self.count() == 1 {
+            return home;
+        }
+        let live = self.live();
+        if live.is_empty() || live.contains(&home) {
+            return home;
+        }
+        live[(hash / self.count()) as usize % live.len()]
+    }
+
+    /// The shard that issued a transaction id, receipt handle or page token.
+    pub(crate) fn owner_of(&self, id: &str) -> Option<u32> {
+        let shard = id.split_once('-')?.0.parse().ok()?;
+        (shard < self.count() && id.len() <= 128).then_some(shard)
+    }
+
+    /// Holds the request for up to `patience` if the shard is away.
+    pub(crate) async fn call<T>(
+        &self,
+        shard: u32,
+        request: request::Kind,
+        patience: Duration,
+    ) -> Result<T, Failure>
+    where
+        T: TryFrom<reply::Kind, Error = Failure>,
+    {
+        let unavailable = |why: &str| {
+            let message = format!("shard-{shard} {why}; check that its broker runs, and retry");
+            Failure::new(Fault::Unavailable, message)
+        };
+        let call = async {
+            match self.0.get(shard as usize) {
+                Some(Reach::Remote(link)) => link.calls.call(request).await,
+                Some(Reach::Local(slot)) if let Some(local) = slot.get() => {
+                    local.call(request).await
+                }
+                _ => Err(unavailable("is not serving")),
+            }
+        };
+        let reply = tokio::time::timeout(patience, call).await;
+        T::try_from(reply.map_err(|_| unavailable("did not answer in time"))??)
+    }
+
+    /// Asks every shard, and fails if any does.
+    pub(crate) async fn call_all<T>(
+        &self,
+        request: request::Kind,
+        patience: Duration,
+    ) -> Result<Vec<T>, Failure>
+    where
+        T: TryFrom<reply::Kind, Error = Failure>,
+    {
+        try_join_all((0..self.count()).map(|shard| self.call(shard, request.clone(), patience)))
+            .await
+    }
+}

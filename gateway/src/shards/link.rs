@@ -1,0 +1,146 @@
+//! The connection from this gateway to one remote shard.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use halfmq_protocol::cluster::shard_client::ShardClient;
+use halfmq_protocol::cluster::{CheckReceipt, FromShard, Hello, ToShard};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use super::calls::Calls;
+use crate::producers::Producers;
+use crate::server::cluster_channel;
+
+/// A batch takes no more once it has this much.
+pub const LINK_BATCH_BYTES: usize = 1 << 20;
+/// Room for a full batch and the largest single item.
+pub const LINK_MAX_BYTES: usize = 16 << 20;
+const RETRY: Duration = Duration::from_millis(100);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) struct Link {
+    hello: Hello,
+    address: watch::Sender<Option<String>>,
+    connected: AtomicBool,
+    producers: Arc<Producers>,
+    pub calls: Calls,
+}
+
+impl Link {
+    pub fn new(cluster: String, shard: u32, producers: Arc<Producers>) -> Arc<Self> {
+        Arc::new(Self {
+            hello: Hello { cluster, shard },
+            address: watch::Sender::new(None),
+            connected: AtomicBool::new(false),
+            producers,
+            calls: Calls::new(),
+        })
+    }
+
+    pub fn move_to(&self, address: &str) {
+        self.address.send_if_modified(|current| {
+            current.replace(address.to_owned()).as_deref() != Some(address)
+        });
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connected.load(Ordering::Relaxed)
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let (shard, mut moves) = (self.hello.shard, self.address.subscribe());
+        let mut reported = false;
+        loop {
+            let Some(address) = moves.borrow_and_update().clone() else {
+                let _ = moves.changed().await;
+                continue;
+            };
+            let ended = tokio::select! {
+                ended = self.converse(&address) => ended,
+                _ = moves.changed() => Ok(()),
+            };
+            if self.connected.swap(false, Ordering::Relaxed) {
+                self.calls.rewind();
+                reported = false;
+            }
+            if let Err(error) = ended {
+                if !std::mem::replace(&mut reported, true) {
+                    let error = format!("{error:#}");
+                    tracing::warn!(shard, address, error, "shard is unreachable");
+                }
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+
+    /// Returns only with the reason why the connection ended.
+    async fn converse(&self, address: &str) -> anyhow::Result<()> {
+        let (batches, outbound) = mpsc::channel(1);
+        let hello = Some(self.hello.clone());
+        batches.try_send(ToShard {
+            hello,
+            ..ToShard::default()
+        })?;
+        let client = ShardClient::new(cluster_channel(address).await?);
+        let mut client = client.max_decoding_message_size(LINK_MAX_BYTES);
+        let link = client.link(ReceiverStream::new(outbound));
+        let inbound = tokio::time::timeout(HELLO_TIMEOUT, link).await??;
+        self.connected.store(true, Ordering::Relaxed);
+        tracing::info!(shard = self.hello.shard, address, "shard is reachable");
+
+        let (receipts, received) = mpsc::unbounded_channel();
+        let send = async {
+            self.send(&batches, received).await;
+            // A shard that stops reading still answers what it has read.
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = send => never,
+            ended = self.receive(inbound.into_inner(), &receipts) => ended,
+        }
+    }
+
+    /// A batch is whatever gathered while the previous one was being sent.
+    async fn send(
+        &self,
+        batches: &mpsc::Sender<ToShard>,
+        mut receipts: mpsc::UnboundedReceiver<CheckReceipt>,
+    ) {
+        let feed = self.producers.feed();
+        while let Ok(slot) = batches.reserve().await {
+            let mut batch = ToShard::default();
+            tokio::select! {
+                () = self.calls.wake.notified() => {}
+                updates = feed.next() => batch.producers = updates,
+                Some(receipt) = receipts.recv() => batch.receipts.push(receipt),
+            }
+            // Receipts go with or before the answers to their checks.
+            while let Ok(receipt) = receipts.try_recv() {
+                batch.receipts.push(receipt);
+            }
+            self.calls.fill(&mut batch);
+            if batch != ToShard::default() {
+                slot.send(batch);
+            }
+        }
+    }
+
+    async fn receive(
+        &self,
+        mut inbound: Streaming<FromShard>,
+        receipts: &mpsc::UnboundedSender<CheckReceipt>,
+    ) -> anyhow::Result<()> {
+        while let Some(batch) = inbound.message().await? {
+            for answer in batch.answers {
+                self.calls.complete(answer);
+            }
+            for check in batch.checks {
+                self.producers.deliver(check, receipts);
+            }
+        }
+        anyhow::bail!("its broker is stopping")
+    }
+}

@@ -1,0 +1,45 @@
+//! Conversions that let callers of the shard API name the reply that they expect.
+
+use crate::admin;
+use crate::cluster::{Done, Failure, Fault, Received, Sent, reply};
+
+impl Failure {
+    pub fn new(fault: Fault, message: impl ToString) -> Self {
+        Self {
+            fault: fault.into(),
+            message: message.to_string(),
+        }
+    }
+}
+
+macro_rules! replies {
+    ($($variant:ident($type:ty),)*) => {$(
+        impl From<$type> for reply::Kind {
+            fn from(reply: $type) -> Self {
+                Self::$variant(reply)
+            }
+        }
+
+        impl TryFrom<reply::Kind> for $type {
+            type Error = Failure;
+
+            fn try_from(reply: reply::Kind) -> Result<Self, Failure> {
+                match reply {
+                    reply::Kind::$variant(reply) => Ok(reply),
+                    _ => Err(Failure::new(Fault::Internal, "the shard gave the wrong kind of reply")),
+                }
+            }
+        }
+    )*};
+}
+
+replies! {
+    Done(Done),
+    Sent(Sent),
+    Received(Received),
+    Topic(admin::Topic),
+    Topics(admin::ListTopicsResponse),
+    Groups(admin::ListGroupsResponse),
+    Transactions(admin::ListTransactionsResponse),
+    Transaction(admin::Transaction),
+}
