@@ -1,0 +1,184 @@
+//! Checking back, and what follows when checks run out.
+//!
+//! A check is ordered, handed to a producer's stream by the gateway that holds it, and only then
+//! logged. A crash in between repeats a check, and never spends one that nobody saw.
+
+mod port;
+mod roster;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use halfmq_config::{CheckSettings, Config, OnExhausted};
+use halfmq_engine::{Command, Lane, Locator, Place, Stage};
+use halfmq_replication::Halted;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use self::port::CheckPort;
+use self::roster::Roster;
+pub use self::roster::{SILENCE_FREES_SLOT_MS, SLOTS_PER_PRODUCER};
+use crate::Shard;
+
+/// Deadlines are promised within 250 ms.
+const TICK: Duration = Duration::from_millis(50);
+/// What one round takes from one lane, and in all, which bounds its time under the locks.
+const PER_LANE: usize = 256;
+const PER_ROUND: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Checker {
+    roster: Mutex<Roster>,
+    wake: Notify,
+}
+
+impl Checker {
+    /// Frees the slot of a check that this client was asked, and returns whether there was one.
+    pub fn answered(&self, client_id: &str, transaction: Locator) -> bool {
+        let freed = self.roster.lock().free_slot(client_id, transaction);
+        if freed {
+            self.wake.notify_one();
+        }
+        freed
+    }
+}
+
+/// How long a transaction waits in a stage.
+pub(crate) fn wait_ms(stage: Stage, settings: &CheckSettings<'_>) -> u64 {
+    let wait = match stage {
+        Stage::Sent => settings.timeout,
+        Stage::DueAt => Duration::ZERO,
+        Stage::Checked(_) => settings.interval,
+        Stage::Parked | Stage::Conflicted => settings.parked_retention,
+    };
+    wait.as_millis() as u64
+}
+
+fn exhaust(seen: Place, settings: &CheckSettings<'_>) -> Command {
+    match settings.on_exhausted {
+        OnExhausted::Park => Command::Park { seen },
+        OnExhausted::Discard => Command::Discard { seen },
+    }
+}
+
+struct Due<'a> {
+    deadline_ms: u64,
+    place: Place,
+    topic: &'a str,
+    settings: CheckSettings<'a>,
+}
+
+impl Shard {
+    pub(crate) async fn run_checks(self: Arc<Self>) {
+        while let Ok(more) = self.check_round().await {
+            if !more {
+                let _ = tokio::time::timeout(TICK, self.checker.wake.notified()).await;
+            }
+        }
+    }
+
+    /// Orders the checks that are due, and parks or expires what has waited long enough.
+    /// Returns whether it did anything, in which case there may be more.
+    pub async fn check_round(&self) -> Result<bool, Halted> {
+        let logging = std::mem::take(&mut self.checker.roster.lock().logging);
+        for (transaction, proposal) in logging {
+            // If it was not logged it does not count, and the transaction is asked about again.
+            let _ = proposal.await;
+            self.checker.roster.lock().busy.remove(&transaction);
+        }
+        let (ordered, commands) = self.plan(&self.config.get(), self.now_ms())?;
+        let logged = join_all(commands.iter().map(|c| self.replica.propose(c))).await;
+        Ok(ordered > 0 || logged.iter().any(Result::is_ok))
+    }
+
+    /// Returns the number of checks that it ordered, and the commands to log.
+    fn plan(&self, config: &Config, now_ms: u64) -> Result<(usize, Vec<Command>), Halted> {
+        let lanes: Vec<(Lane, String)> = {
+            let engine = self.replica.engine();
+            let named = |lane: Lane| Some((lane.clone(), engine.topic(lane.topic)?.name.clone()));
+            engine.lanes().filter_map(named).collect()
+        };
+        self.checker.roster.lock().expire(now_ms);
+
+        let (mut due, mut commands) = (Vec::new(), Vec::new());
+        let same_policy = |(a, _): &(Lane, _), (b, _): &(Lane, _)| {
+            (a.topic, &a.producer_group) == (b.topic, &b.producer_group)
+        };
+        for lanes in lanes.chunk_by(same_policy) {
+            let (first, topic) = &lanes[0];
+            let group = Some(first.producer_group.as_str()).filter(|group| !group.is_empty());
+            let settings = config.transaction_check.resolve(topic, group);
+            let free_slots = self.checker.roster.lock().free_slots(topic, now_ms);
+            for (lane, _) in lanes {
+                let wait_ms = wait_ms(lane.stage, &settings);
+                let Some(until_ms) = now_ms.checked_sub(wait_ms) else {
+                    continue;
+                };
+                let room = PER_LANE.min(PER_ROUND.saturating_sub(commands.len()));
+                match lane.stage {
+                    Stage::Parked | Stage::Conflicted => {
+                        let places = self.overdue(lane, until_ms, room)?;
+                        commands.extend(places.into_iter().map(|seen| Command::Expire { seen }));
+                    }
+                    // The last check has had its interval to be answered.
+                    Stage::Checked(checks) if checks >= settings.max_checks => {
+                        let places = self.overdue(lane, until_ms, room)?;
+                        commands.extend(places.into_iter().map(|seen| exhaust(seen, &settings)));
+                    }
+                    _ => {
+                        let places = self.overdue(lane, until_ms, free_slots.min(PER_LANE))?;
+                        due.extend(places.into_iter().map(|place| Due {
+                            deadline_ms: place.since_ms + wait_ms,
+                            place,
+                            topic,
+                            settings,
+                        }));
+                    }
+                }
+            }
+        }
+
+        due.sort_by_key(|due| (due.deadline_ms, due.place.transaction));
+        let mut ordered = 0;
+        for Due {
+            place,
+            topic,
+            settings,
+            ..
+        } in due
+        {
+            if ordered == PER_ROUND || self.checker.roster.lock().free_slots(topic, now_ms) == 0 {
+                continue;
+            }
+            let id = place.transaction;
+            let current = self.replica.query(|engine| engine.transaction(id))?;
+            let current = current.filter(|current| current.place(id) == Some(place));
+            match current.as_ref().and_then(|current| current.pending()) {
+                // A re-send restarts the wait, but gives no checks back.
+                Some(half) if half.checks >= settings.max_checks => {
+                    commands.push(exhaust(place, &settings));
+                }
+                Some(half) => {
+                    ordered +=
+                        usize::from(self.checker.roster.lock().order(id, topic, half, now_ms));
+                }
+                None => {}
+            }
+        }
+        Ok((ordered, commands))
+    }
+
+    /// Up to `limit` places that are due, and that no check is on its way for.
+    fn overdue(&self, lane: &Lane, until_ms: u64, limit: usize) -> Result<Vec<Place>, Halted> {
+        if limit == 0 {
+            return Ok(Vec::new());
+        }
+        let scan = limit + self.checker.roster.lock().busy.len();
+        let mut places = self.replica.query(|e| e.waiting(lane, until_ms, scan))?;
+        let roster = self.checker.roster.lock();
+        places.retain(|place| !roster.busy.contains(&place.transaction));
+        places.truncate(limit);
+        Ok(places)
+    }
+}

@@ -1,0 +1,205 @@
+//! Who can be asked, through which gateway, and what they have been asked.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+
+use halfmq_engine::{Half, Locator};
+use halfmq_protocol::cluster::ProducerUpdate;
+use halfmq_replication::Proposal;
+use tokio::sync::mpsc;
+
+/// The unanswered checks that one producer may have from one shard.
+pub const SLOTS_PER_PRODUCER: usize = 64;
+/// Silence is how Java says "unknown", but also how a stuck producer behaves. Freeing its slots
+/// slowly keeps a stuck one from using up the checks of a whole backlog.
+pub const SILENCE_FREES_SLOT_MS: u64 = 20_000;
+/// How long a producer is left alone after its gateway could not hand it a check.
+const REST_MS: u64 = 200;
+/// Checks that are ordered and not yet logged, which also bounds each gateway's queue of orders.
+const MAX_BUSY: usize = 4096;
+
+pub(super) struct Order {
+    pub token: u64,
+    pub client_id: String,
+    pub topic: String,
+    pub transaction: Locator,
+}
+
+#[derive(Default)]
+struct Producer {
+    /// By gateway. A client may hold a stream to several nodes.
+    streams: BTreeMap<u64, ProducerUpdate>,
+    /// The unanswered checks, oldest first, with their times.
+    slots: VecDeque<(Locator, u64)>,
+    resting_until_ms: u64,
+}
+
+impl Producer {
+    fn free_slots(&self, now_ms: u64) -> usize {
+        match now_ms < self.resting_until_ms {
+            true => 0,
+            false => SLOTS_PER_PRODUCER - self.slots.len(),
+        }
+    }
+
+    fn topics(&self) -> impl Iterator<Item = &String> {
+        self.streams.values().flat_map(|stream| &stream.topics)
+    }
+}
+
+/// A check whose gateway has not yet said what became of it.
+struct Ordered {
+    gateway: u64,
+    client_id: String,
+    transaction: Locator,
+    at_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Roster {
+    gateways: HashMap<u64, mpsc::Sender<Order>>,
+    producers: HashMap<String, Producer>,
+    by_topic: HashMap<String, BTreeSet<String>>,
+    ordered: BTreeMap<u64, Ordered>,
+    last_token: u64,
+    /// Transactions with a check that is ordered, or being logged.
+    pub busy: HashSet<Locator>,
+    pub logging: Vec<(Locator, Proposal)>,
+}
+
+impl Roster {
+    pub fn add_gateway(&mut self) -> (u64, mpsc::Receiver<Order>) {
+        let (orders, queue) = mpsc::channel(MAX_BUSY);
+        self.last_token += 1;
+        self.gateways.insert(self.last_token, orders);
+        (self.last_token, queue)
+    }
+
+    pub fn remove_gateway(&mut self, gateway: u64) {
+        self.gateways.remove(&gateway);
+        let held = self.producers.iter();
+        let held = held.filter(|(_, producer)| producer.streams.contains_key(&gateway));
+        for client_id in Vec::from_iter(held.map(|(client_id, _)| client_id.clone())) {
+            let gone = ProducerUpdate {
+                client_id,
+                ..ProducerUpdate::default()
+            };
+            self.update(gateway, gone);
+        }
+        self.abandon(|order| order.gateway == gateway);
+    }
+
+    pub fn update(&mut self, gateway: u64, update: ProducerUpdate) {
+        let client_id = update.client_id.clone();
+        let mut producer = self.producers.remove(&client_id).unwrap_or_default();
+        for topic in producer.topics() {
+            if let Some(clients) = self.by_topic.get_mut(topic)
+                && clients.remove(&client_id)
+                && clients.is_empty()
+            {
+                self.by_topic.remove(topic);
+            }
+        }
+        let old = producer.streams.remove(&gateway);
+        if old.is_some_and(|old| old.stream != update.stream) {
+            // What was asked on a closed stream will not be answered.
+            producer.slots.clear();
+        }
+        if !update.topics.is_empty() {
+            producer.streams.insert(gateway, update);
+        }
+        for topic in producer.topics() {
+            let clients = self.by_topic.entry(topic.clone()).or_default();
+            clients.insert(client_id.clone());
+        }
+        if !producer.streams.is_empty() {
+            self.producers.insert(client_id, producer);
+        }
+    }
+
+    /// How many more checks the topic's producers can take now.
+    pub fn free_slots(&self, topic: &str, now_ms: u64) -> usize {
+        let clients = self.by_topic.get(topic).into_iter().flatten();
+        let free = clients.map(|client_id| self.producers[client_id].free_slots(now_ms));
+        free.sum::<usize>().min(MAX_BUSY - self.busy.len())
+    }
+
+    /// Asks the sender first, and moves on by one producer for each check that met silence.
+    /// A producer without a free slot is passed over.
+    pub fn order(&mut self, transaction: Locator, topic: &str, half: &Half, now_ms: u64) -> bool {
+        let Some(clients) = self.by_topic.get(topic) else {
+            return false;
+        };
+        let sender = clients
+            .iter()
+            .position(|client_id| *client_id == half.sender);
+        let first = sender.unwrap_or(half.id_hash as usize % clients.len());
+        let turn = (first + usize::from(half.silences())) % clients.len();
+        for client_id in clients.iter().cycle().skip(turn).take(clients.len()) {
+            let Some(producer) = self.producers.get_mut(client_id) else {
+                continue;
+            };
+            // The newest stream is the likeliest to be alive.
+            let mut streams = producer.streams.iter().rev();
+            let stream = streams.find(|(_, stream)| stream.topics.iter().any(|t| t == topic));
+            let Some((&gateway, _)) = stream.filter(|_| producer.free_slots(now_ms) > 0) else {
+                continue;
+            };
+            self.last_token += 1;
+            let order = Order {
+                token: self.last_token,
+                client_id: client_id.clone(),
+                topic: topic.to_owned(),
+                transaction,
+            };
+            if self.gateways[&gateway].try_send(order).is_ok() {
+                producer.slots.push_back((transaction, now_ms));
+                self.busy.insert(transaction);
+                let ordered = Ordered {
+                    gateway,
+                    client_id: client_id.clone(),
+                    transaction,
+                    at_ms: now_ms,
+                };
+                self.ordered.insert(self.last_token, ordered);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Closes an order. Returns its transaction if the check counts, and must now be logged.
+    pub fn receipt(&mut self, token: u64, handed_over: bool, now_ms: u64) -> Option<Locator> {
+        let order = self.ordered.remove(&token)?;
+        if handed_over {
+            return Some(order.transaction);
+        }
+        self.busy.remove(&order.transaction);
+        self.free_slot(&order.client_id, order.transaction);
+        if let Some(producer) = self.producers.get_mut(&order.client_id) {
+            producer.resting_until_ms = now_ms + REST_MS;
+        }
+        None
+    }
+
+    pub fn free_slot(&mut self, client_id: &str, transaction: Locator) -> bool {
+        self.producers.get_mut(client_id).is_some_and(|producer| {
+            let slot = producer.slots.iter().position(|slot| slot.0 == transaction);
+            slot.and_then(|slot| producer.slots.remove(slot)).is_some()
+        })
+    }
+
+    /// Gives up on checks that have met silence for too long, from a producer or its gateway.
+    pub fn expire(&mut self, now_ms: u64) {
+        let is_old = |at_ms: u64| at_ms + SILENCE_FREES_SLOT_MS <= now_ms;
+        for producer in self.producers.values_mut() {
+            while producer.slots.pop_front_if(|slot| is_old(slot.1)).is_some() {}
+        }
+        self.abandon(|order| is_old(order.at_ms));
+    }
+
+    fn abandon(&mut self, lost: impl Fn(&Ordered) -> bool) {
+        for (_, order) in self.ordered.extract_if(.., |_, order| lost(order)) {
+            self.busy.remove(&order.transaction);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The shard's metrics. They are read from its state at each scrape, so they agree with the
+//! listing, survive a restart, and go with their topic.
+
+use std::sync::{Arc, Weak};
+
+use halfmq_engine::{Listed, TopicId};
+use halfmq_replication::{Halted, Replica};
+use prometheus::core::{Collector, Desc};
+use prometheus::proto::MetricFamily;
+use prometheus::{GaugeVec, IntCounterVec, Opts};
+
+struct Families {
+    /// Indexed by [`Listed`].
+    listed: [GaugeVec; 3],
+    oldest_age: GaugeVec,
+    outcomes: IntCounterVec,
+    checks: IntCounterVec,
+    contradictions: IntCounterVec,
+}
+
+impl Families {
+    fn new() -> prometheus::Result<Self> {
+        let gauge = |name: &str, help: &str| GaugeVec::new(Opts::new(name, help), &["topic"]);
+        let counter =
+            |name: &str, help: &str, labels| IntCounterVec::new(Opts::new(name, help), labels);
+        Ok(Self {
+            listed: [
+                gauge(
+                    "halfmq_half_messages_pending",
+                    "Half messages that await a decision.",
+                )?,
+                gauge(
+                    "halfmq_half_messages_parked",
+                    "Half messages that are out of checks.",
+                )?,
+                gauge(
+                    "halfmq_half_messages_conflicted",
+                    "Half messages that were rolled back, and then told to commit.",
+                )?,
+            ],
+            oldest_age: gauge(
+                "halfmq_half_message_oldest_age_seconds",
+                "The age of the oldest pending half message, or 0.",
+            )?,
+            outcomes: counter(
+                "halfmq_transactions_total",
+                "Transactions that have ended.",
+                &["topic", "outcome"][..],
+            )?,
+            checks: counter(
+                "halfmq_transaction_checks_total",
+                "Checks handed to a producer.",
+                &["topic"],
+            )?,
+            contradictions: counter(
+                "halfmq_transaction_conflicting_decisions_total",
+                "Decisions refused because the opposite one came first.",
+                &["topic"],
+            )?,
+        })
+    }
+
+    fn all(&self) -> impl Iterator<Item = &dyn Collector> {
+        let gauges = self.listed.iter().chain([&self.oldest_age]);
+        let counters = [&self.outcomes, &self.checks, &self.contradictions];
+        let gauges = gauges.map(|gauge| gauge as &dyn Collector);
+        gauges.chain(counters.map(|counter| counter as &dyn Collector))
+    }
+
+    fn add_topic(&self, replica: &Replica, id: TopicId) -> Result<(), Halted> {
+        let now_ms = replica.clock().now_ms();
+        replica.query(|engine| {
+            let age_ms = engine
+                .oldest_pending_ms(id)?
+                .map_or(0, |ms| now_ms.saturating_sub(ms));
+            let Some(topic) = engine.topic(id) else {
+                return Ok(());
+            };
+            let (name, totals) = (topic.name.as_str(), topic.totals);
+            for (gauge, state) in self.listed.iter().zip(Listed::ALL) {
+                gauge
+                    .with_label_values(&[name])
+                    .set(topic.count(state) as f64);
+            }
+            self.oldest_age
+                .with_label_values(&[name])
+                .set(age_ms as f64 / 1000.0);
+            for (outcome, count) in [
+                ("committed", totals.committed),
+                ("rolled_back", totals.rolled_back),
+                ("discarded", totals.discarded),
+                ("expired", totals.expired),
+            ] {
+                self.outcomes
+                    .with_label_values(&[name, outcome])
+                    .inc_by(count);
+            }
+            self.checks.with_label_values(&[name]).inc_by(totals.checks);
+            self.contradictions
+                .with_label_values(&[name])
+                .inc_by(totals.contradictions);
+            Ok(())
+        })
+    }
+}
+
+struct ShardCollector {
+    replica: Weak<Replica>,
+    described: Families,
+}
+
+pub(crate) fn collector(replica: &Arc<Replica>) -> prometheus::Result<Box<dyn Collector>> {
+    Ok(Box::new(ShardCollector {
+        replica: Arc::downgrade(replica),
+        described: Families::new()?,
+    }))
+}
+
+impl Collector for ShardCollector {
+    fn desc(&self) -> Vec<&Desc> {
+        self.described.all().flat_map(Collector::desc).collect()
+    }
+
+    /// A halted replica reports nothing, which is better than a part of the truth.
+    fn collect(&self) -> Vec<MetricFamily> {
+        let (Some(replica), Ok(families)) = (self.replica.upgrade(), Families::new()) else {
+            return Vec::new();
+        };
+        let topics = Vec::from_iter(replica.engine().topics().map(|topic| topic.id));
+        match topics
+            .into_iter()
+            .try_for_each(|id| families.add_topic(&replica, id))
+        {
+            Ok(()) => families.all().flat_map(Collector::collect).collect(),
+            Err(_) => Vec::new(),
+        }
+    }
+}

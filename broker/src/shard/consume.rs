@@ -1,0 +1,209 @@
+//! Long polls, acknowledgements and changes of invisibility.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use halfmq_engine::{Command, Refusal, TopicId, tag_hash};
+use halfmq_protocol::cluster::{
+    AckRequest, ChangeInvisibleRequest, Delivery, Done, Failure, Fault, ReceiveRequest, Received,
+};
+use halfmq_replication::Proposal;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+use super::Shard;
+use super::failure::{OrFail, ToFailure};
+use super::ids::Receipt;
+use super::leases::{Leases, MAX_LEASES, Taken, Wanted};
+
+const MAX_POLLS: usize = 16_384;
+
+pub(super) struct Consumers {
+    leases: Mutex<Leases>,
+    arrivals: Mutex<HashMap<TopicId, Arc<Notify>>>,
+    polls: Semaphore,
+}
+
+impl Default for Consumers {
+    fn default() -> Self {
+        Self {
+            leases: Mutex::default(),
+            arrivals: Mutex::default(),
+            polls: Semaphore::new(MAX_POLLS),
+        }
+    }
+}
+
+impl Consumers {
+    pub fn wake(&self, topic: TopicId) {
+        if let Some(arrivals) = self.arrivals.lock().get(&topic) {
+            arrivals.notify_waiters();
+        }
+    }
+
+    pub fn forget(&self, topic: TopicId) {
+        self.leases.lock().forget(topic);
+        self.arrivals.lock().remove(&topic);
+    }
+}
+
+fn overloaded(limit: usize, what: &str) -> Failure {
+    let message = format!("the shard has reached its limit of {limit} {what}; retry later");
+    Failure::new(Fault::Overloaded, message)
+}
+
+impl Shard {
+    pub(super) async fn receive(&self, request: ReceiveRequest) -> Result<Received, Failure> {
+        let poll = self.consumers.polls.try_acquire();
+        let _poll = poll.map_err(|_| overloaded(MAX_POLLS, "waiting receives"))?;
+        let deadline = Instant::now() + Duration::from_millis(request.wait_ms.into());
+        let (topic, _) = self.topic_for_use(&request.topic).await?;
+        let wanted = Wanted {
+            topic,
+            group: self.group_for_use(&request.group).await?,
+            tag_hashes: &Vec::from_iter(request.tags.iter().map(|tag| tag_hash(tag))),
+            max_messages: request.max_messages as usize,
+            invisible_ms: request.invisible_ms.into(),
+        };
+        let arrivals = self
+            .consumers
+            .arrivals
+            .lock()
+            .entry(topic)
+            .or_default()
+            .clone();
+        loop {
+            // Listening starts before looking, so that nothing arrives unnoticed in between.
+            let arrival = arrivals.notified();
+            let now_ms = self.now_ms();
+            let mut taken = self.take(&wanted, now_ms)?;
+            let skipped = std::mem::take(&mut taken.skipped).into_iter();
+            let skips = Vec::from_iter(skipped.map(|(subscription, offsets)| {
+                self.replica.propose(&Command::Ack {
+                    subscription,
+                    offsets,
+                })
+            }));
+            let deliveries = self.deliver(&taken, &request.tags).await?;
+            if !deliveries.is_empty() {
+                return Ok(Received { deliveries });
+            }
+            try_join_all(skips).await.or_fail()?;
+
+            if Instant::now() >= deadline {
+                return Ok(Received::default());
+            }
+            if taken.unfinished || !taken.leased.is_empty() {
+                continue;
+            }
+            let returns = taken.next_return_ms.map(|at_ms| {
+                Instant::now() + Duration::from_millis(at_ms.saturating_sub(now_ms) + 1)
+            });
+            tokio::select! {
+                () = arrival => {}
+                () = tokio::time::sleep_until(returns.unwrap_or(deadline).min(deadline)) => {}
+                () = self.draining.cancelled() => return Ok(Received::default()),
+            }
+        }
+    }
+
+    fn take(&self, wanted: &Wanted<'_>, now_ms: u64) -> Result<Taken, Failure> {
+        let mut leases = self.consumers.leases.lock();
+        if !leases.has_room(now_ms) {
+            return Err(overloaded(MAX_LEASES, "unacknowledged messages"));
+        }
+        let taken = self
+            .replica
+            .query(|engine| leases.take(engine, wanted, now_ms));
+        taken.or_fail()
+    }
+
+    async fn deliver(&self, taken: &Taken, tags: &[String]) -> Result<Vec<Delivery>, Failure> {
+        if taken.leased.is_empty() {
+            return Ok(Vec::new());
+        }
+        let locators = taken.leased.iter().map(|(_, entry)| entry.locator);
+        let messages = self.read(locators.collect()).await?;
+        let mut deliveries = Vec::with_capacity(messages.len());
+        for (&(receipt, _), stored) in taken.leased.iter().zip(messages) {
+            match stored.filter(|s| tags.is_empty() || tags.contains(&s.message.tag)) {
+                Some(stored) => deliveries.push(Delivery {
+                    message: Some(stored.message),
+                    transactional: stored.transactional,
+                    queue: receipt.subscription.queue.into(),
+                    offset: receipt.offset,
+                    attempt: receipt.attempt,
+                    receipt: self.ids.receipt(receipt),
+                }),
+                // It has just expired, or only the hash of its tag matched.
+                None => drop(self.propose_ack(receipt)),
+            }
+        }
+        Ok(deliveries)
+    }
+
+    /// A handle from an earlier attempt still works: the message was processed all the same.
+    pub(super) async fn ack(&self, request: AckRequest) -> Result<Done, Failure> {
+        let receipt = self.receipt(&request.topic, &request.group, &request.receipt)?;
+        self.propose_ack(receipt).await.or_fail()?;
+        if self.consumers.leases.lock().release(receipt) {
+            self.consumers.wake(receipt.subscription.topic);
+        }
+        Ok(Done {})
+    }
+
+    pub(super) fn change_invisible(
+        &self,
+        request: &ChangeInvisibleRequest,
+    ) -> Result<Done, Failure> {
+        let receipt = self.receipt(&request.topic, &request.group, &request.receipt)?;
+        let (id, offset) = (receipt.subscription, receipt.offset);
+        let found = self.replica.query(|engine| {
+            let acked = engine.progress(id).next_unacked(offset) != offset;
+            let entries = engine.read_queue(id.topic, id.queue, offset)?;
+            Ok((
+                acked,
+                entries.first().copied().filter(|e| e.offset == offset),
+            ))
+        });
+        let entry = match found.or_fail()? {
+            (true, _) => return Ok(Done {}),
+            (false, entry) => entry.ok_or_else(|| Refusal::UnknownOffset.failure())?,
+        };
+        let until_ms = self.now_ms() + u64::from(request.invisible_ms);
+        if !self
+            .consumers
+            .leases
+            .lock()
+            .extend(receipt, entry, until_ms)
+        {
+            let message = "the message has been delivered again since; use the newer handle";
+            return Err(Failure::new(Fault::BadReceipt, message));
+        }
+        // Waiting polls must learn when it now returns.
+        self.consumers.wake(id.topic);
+        Ok(Done {})
+    }
+
+    fn propose_ack(&self, receipt: Receipt) -> Proposal {
+        self.replica.propose(&Command::Ack {
+            subscription: receipt.subscription,
+            offsets: Vec::from_iter(Some(receipt.offset..receipt.offset + 1)),
+        })
+    }
+
+    fn receipt(&self, topic: &str, group: &str, handle: &str) -> Result<Receipt, Failure> {
+        let receipt = self.ids.parse_receipt(handle).filter(|receipt| {
+            let (engine, id) = (self.replica.engine(), receipt.subscription);
+            engine.topic_named(topic).map(|topic| topic.id) == Some(id.topic)
+                && engine.group_named(group) == Some(id.group)
+        });
+        receipt.ok_or_else(|| {
+            let message = "the receipt handle is not for this topic and group; pass it as received";
+            Failure::new(Fault::BadReceipt, message)
+        })
+    }
+}
