@@ -1,0 +1,123 @@
+//! Commands and rows are stored by position, so an innocent edit to a type can make stored data
+//! unreadable. If this test fails, undo that edit, or add a format version and a migration.
+
+use std::fmt::Write;
+
+use halfmq_engine::*;
+
+const TOPIC: TopicId = TopicId(1);
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// One command for each entry, from index 0. Every kind is used, and leaves a row behind.
+fn history() -> Vec<Command> {
+    let envelope = Envelope {
+        topic: TOPIC,
+        queue: 1,
+        tag_hash: tag_hash("paid"),
+        bytes: 300,
+    };
+    let half = |id: &str, first_check_delay_ms| {
+        Command::Half(HalfCommand {
+            envelope,
+            id_hash: id_hash(id),
+            body_hash: body_hash(b"body"),
+            producer_group: "shop".into(),
+            sender: "client".into(),
+            first_check_delay_ms,
+            request: None,
+        })
+    };
+    let at = |index| Locator::new(index, 0);
+    let decide = |index, decision, decider| Command::Decide {
+        transaction: at(index),
+        decision,
+        decider,
+        expect: None,
+    };
+    let seen = |index, stage, since_index: u64| Place {
+        transaction: at(index),
+        stage,
+        since_ms: since_index * 1000,
+    };
+    let mut history = vec![
+        Command::CreateShard { creation_id: 77 },
+        Command::CreateTopic {
+            name: "orders".into(),
+            kind: TopicKind::Any,
+            queues: 2,
+            update: false,
+        },
+        Command::CreateGroup { name: "g".into() },
+    ];
+    history.extend(["3", "4", "5", "6", "7", "8", "9", "10"].map(|id| half(id, None)));
+    history.extend([
+        half("11", Some(9000)),
+        Command::Checked { transaction: at(3) },
+        Command::AnsweredUnknown {
+            transaction: at(3),
+            expect: (TOPIC, id_hash("3")),
+        },
+        Command::Park {
+            seen: seen(4, Stage::Sent, 4),
+        },
+        Command::Park {
+            seen: seen(5, Stage::Sent, 5),
+        },
+        Command::Park {
+            seen: seen(6, Stage::Sent, 6),
+        },
+        Command::Resume { transaction: at(5) },
+        Command::Expire {
+            seen: seen(6, Stage::Parked, 16),
+        },
+        Command::Discard {
+            seen: seen(7, Stage::Sent, 7),
+        },
+        decide(7, Decision::Commit, Decider::Producer),
+        decide(8, Decision::Rollback, Decider::Operator),
+        decide(8, Decision::Commit, Decider::Producer),
+        Command::Republish {
+            transaction: at(8),
+            envelope,
+        },
+        decide(9, Decision::Commit, Decider::Check),
+        Command::Send {
+            envelope,
+            request: Some(RequestId {
+                gateway: 5,
+                sequence: 4,
+                settled_below: 3,
+            }),
+        },
+        Command::Ack {
+            subscription: Subscription {
+                topic: TOPIC,
+                group: GroupId(2),
+                queue: 1,
+            },
+            offsets: vec![0..1, 2..3],
+        },
+        Command::DeleteTopic { topic: TOPIC },
+        Command::Cut { before_ms: 23_000 },
+    ]);
+    history
+}
+
+#[test]
+fn version_1_is_fixed() {
+    let mut engine = Engine::open(MemoryKv::default()).unwrap();
+    let mut text = String::new();
+    for (index, command) in (0..).zip(history()) {
+        let bytes = postcard::to_stdvec(&command).unwrap();
+        let replies = engine.apply(index, index * 1000, [command]).unwrap();
+        let answer = if replies[0].is_ok() { "ok" } else { "refused" };
+        writeln!(text, "command {} {answer}", hex(&bytes)).unwrap();
+    }
+    for (key, value) in engine.flush().scan(&[], &[0xFF], usize::MAX).unwrap() {
+        writeln!(text, "row {} [{}]", hex(&key), hex(&value)).unwrap();
+    }
+    assert!(text == include_str!("format-1.txt"), "now:\n{text}");
+}
