@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
-use halfmq_gateway::{Shards, cluster_channel};
+use halfmq_gateway::{Shards, cluster_channel, cluster_error};
 use halfmq_protocol::cluster::Registration;
 use halfmq_protocol::cluster::registry_client::RegistryClient;
 use tokio::task::{AbortHandle, JoinSet};
@@ -80,9 +80,10 @@ async fn stay_registered(nameserver: SocketAddr, registration: Registration, sha
             }
         };
         let ended = register(nameserver, registration.clone(), &shards, &mut registered).await;
-        let error = ended.map_or_else(|error| format!("{error:#}"), |()| "it is stopping".into());
+        let error = ended.map_or_else(|error| cluster_error(&error), |()| "it is stopping".into());
         if error != reported {
-            tracing::warn!(%nameserver, error, "not registered with a nameserver");
+            let cluster = &registration.cluster;
+            tracing::warn!(%nameserver, cluster, error, "not registered with a nameserver");
             reported = error;
         }
         tokio::time::sleep(RETRY).await;

@@ -73,6 +73,14 @@ pub async fn cluster_channel(address: &str) -> anyhow::Result<Channel> {
     Ok(endpoint.connect().await?)
 }
 
+/// Why a call to another node failed, without tonic's wrapping around that node's own words.
+pub fn cluster_error(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<tonic::Status>() {
+        Some(status) => status.message().to_owned(),
+        None => format!("{error:#}"),
+    }
+}
+
 impl Node {
     /// Binds every port, and serves probes and metrics. Clients wait until [`Node::serve`].
     pub async fn bind(role: Role, config: Arc<LiveConfig>) -> anyhow::Result<Self> {

@@ -55,8 +55,15 @@ impl ToFailure for tokio::task::JoinError {
     }
 }
 
-pub(crate) trait OrFail<T> {
+pub(crate) trait OrFail<T>: Sized {
     fn or_fail(self) -> Result<T, Failure>;
+
+    /// The engine knows a topic by number, and a client may use many, so the name is added here.
+    fn or_fail_on(self, topic: &str) -> Result<T, Failure> {
+        self.or_fail().map_err(|failure| {
+            Failure::new(failure.fault(), format!("{topic}: {}", failure.message))
+        })
+    }
 }
 
 impl<T, E: ToFailure> OrFail<T> for Result<T, E> {

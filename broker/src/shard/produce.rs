@@ -35,7 +35,7 @@ impl Shard {
             true => TopicKind::Transaction,
             false => TopicKind::Normal,
         };
-        kind.admit(wanted).or_fail()?;
+        kind.admit(wanted).or_fail_on(&send.topic)?;
 
         let mut message = send.message.unwrap_or_default();
         message.stored_ms = self.now_ms();
@@ -61,7 +61,7 @@ impl Shard {
             .replica
             .propose_message(record(&command, envelope, message));
         let mut sent = Sent::default();
-        match proposal.await.or_fail()? {
+        match proposal.await.or_fail_on(&send.topic)? {
             Applied::Half { transaction } => {
                 sent.transaction_id = self.ids.transaction(transaction)
             }

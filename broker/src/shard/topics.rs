@@ -56,7 +56,7 @@ impl Shard {
             queues: DEFAULT_QUEUES,
             update: false,
         });
-        let created = proposal.await.or_fail();
+        let created = proposal.await.or_fail_on(name);
         // Someone may have created it first, with other settings.
         self.find_topic(name)
             .or_else(|missing| created.and(Err(missing)))
@@ -108,7 +108,7 @@ impl Shard {
             queues,
             update: create.update,
         });
-        proposal.await.or_fail()?;
+        proposal.await.or_fail_on(&create.name)?;
         self.describe_topic(&create.name)
     }
 
@@ -137,7 +137,7 @@ impl Shard {
     pub(super) async fn delete_topic(&self, name: &str) -> Result<Done, Failure> {
         let (topic, _) = self.find_topic(name)?;
         let proposal = self.replica.propose(&Command::DeleteTopic { topic });
-        proposal.await.or_fail()?;
+        proposal.await.or_fail_on(name)?;
         self.consumers.forget(topic);
         Ok(Done {})
     }

@@ -12,7 +12,7 @@ use tonic::Streaming;
 
 use super::calls::Calls;
 use crate::producers::Producers;
-use crate::server::cluster_channel;
+use crate::server::{cluster_channel, cluster_error};
 
 /// A batch takes no more once it has this much.
 pub const LINK_BATCH_BYTES: usize = 1 << 20;
@@ -68,7 +68,7 @@ impl Link {
             }
             if let Err(error) = ended {
                 if !std::mem::replace(&mut reported, true) {
-                    let error = format!("{error:#}");
+                    let error = cluster_error(&error);
                     tracing::warn!(shard, address, error, "shard is unreachable");
                 }
                 tokio::time::sleep(RETRY).await;
