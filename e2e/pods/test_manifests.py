@@ -7,16 +7,16 @@ from nodes import REPO
 from resources import cluster, policy, topic
 
 REFUSED = {
-    "no checks": (policy("orders", maxChecks=0), ["spec.maxChecks", "greater than or equal to 1"]),
+    "no checks": (policy("orders", maxChecks=0), ["spec.maxChecks", "from 1 to 1000"]),
     "no checks in the cluster": (
         cluster(transactionCheck={"maxChecks": 0}),
-        ["spec.transactionCheck.maxChecks", "greater than or equal to 1"],
+        ["spec.transactionCheck.maxChecks", "from 1 to 1000"],
     ),
     "a number for a duration": (policy("orders", interval=10), ["spec.interval", "unit"]),
     "a duration with no unit": (policy("orders", interval="10"), ["spec.interval", "unit"]),
     "a misspelt key": (policy("orders", maxCheks=3), ['unknown field "spec.maxCheks"']),
     "a misspelt type": (topic("orders", messageType="Transactoin"), ["spec.messageType", "Normal"]),
-    "three replicas": (cluster(replicas=3), ["spec.brokers.replicas", "eplication"]),
+    "three replicas": (cluster(replicas=3), ["spec.brokers.replicas", "does not replicate"]),
 }
 
 
@@ -31,9 +31,8 @@ def test_a_bad_resource_is_refused_with_the_cause(module_namespace, manifest, wo
 
 
 def test_the_examples_apply_and_become_ready(namespace):
-    examples = str(REPO / "examples")
-    namespace.kubectl("apply", "-f", examples)
+    namespace.kubectl("apply", "-f", str(REPO / "examples"))
 
-    namespace.wait_until_ready("-f", examples)
+    namespace.wait_until_ready("--all", HALFMQ_KINDS)
     kinds = {each["kind"] for each in namespace.all(HALFMQ_KINDS)}
     assert kinds == {"BrokerCluster", "Topic", "TransactionCheckPolicy"}
