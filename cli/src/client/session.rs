@@ -1,5 +1,6 @@
 //! The Telemetry stream and the heartbeats that keep a client known to the server.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -15,12 +16,16 @@ use tonic::Streaming;
 use super::{Check, Client, Error, REQUEST_TIMEOUT, Result, accepted, resource, wire_duration};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// Far more than a broker leaves unanswered. Any beyond it meet silence, and are repeated.
+const MAX_EARLY_CHECKS: usize = 4096;
 
 /// An open Telemetry stream. Dropping it ends the stream as a crash would, without notice.
 pub struct Session {
     client: Client,
     group: Option<Resource>,
     commands: Streaming<TelemetryCommand>,
+    /// A client that has already sent halves can be checked before its Settings are answered.
+    early_checks: VecDeque<Check>,
     _heartbeats: AbortOnDropHandle<()>,
 }
 
@@ -53,7 +58,7 @@ impl Session {
             pub_sub: Some(role),
             ..Default::default()
         };
-        let commands = client
+        let (commands, early_checks) = client
             .within(REQUEST_TIMEOUT, handshake(client, settings))
             .await?;
         let heartbeat = HeartbeatRequest {
@@ -64,12 +69,16 @@ impl Session {
             client: client.clone(),
             group,
             commands,
+            early_checks,
             _heartbeats: AbortOnDropHandle::new(tokio::spawn(beat(client.clone(), heartbeat))),
         })
     }
 
     /// Waits for the broker's next check. Cancelling the wait loses none.
     pub async fn next_check(&mut self) -> Result<Check> {
+        if let Some(check) = self.early_checks.pop_front() {
+            return Ok(check);
+        }
         loop {
             let next = next_command(&self.client, &mut self.commands).await?;
             if let Some(Command::RecoverOrphanedTransactionCommand(check)) = next.command {
@@ -92,7 +101,10 @@ impl Session {
     }
 }
 
-async fn handshake(client: &Client, settings: Settings) -> Result<Streaming<TelemetryCommand>> {
+async fn handshake(
+    client: &Client,
+    settings: Settings,
+) -> Result<(Streaming<TelemetryCommand>, VecDeque<Check>)> {
     let first = TelemetryCommand {
         status: None,
         command: Some(Command::Settings(settings)),
@@ -101,8 +113,16 @@ async fn handshake(client: &Client, settings: Settings) -> Result<Streaming<Tele
     let outbound = stream::iter([first]).chain(stream::pending());
     let request = client.request_without_deadline(outbound);
     let mut commands = client.reply(client.messaging().telemetry(request)).await?;
-    accepted(next_command(client, &mut commands).await?.status)?;
-    Ok(commands)
+    let mut early_checks = VecDeque::new();
+    loop {
+        let next = next_command(client, &mut commands).await?;
+        let Some(Command::RecoverOrphanedTransactionCommand(check)) = next.command else {
+            return accepted(next.status).map(|()| (commands, early_checks));
+        };
+        if early_checks.len() < MAX_EARLY_CHECKS {
+            early_checks.push_back(check.into());
+        }
+    }
 }
 
 async fn next_command(

@@ -1,3 +1,4 @@
+use anyhow::bail;
 use halfmq_protocol::admin::{
     CreateTopicRequest, DeleteTopicRequest, DescribeTopicRequest, ListTopicsRequest, Topic,
     TopicType,
@@ -5,6 +6,7 @@ use halfmq_protocol::admin::{
 use serde::Serialize;
 
 use super::ClientArgs;
+use crate::client::Error;
 use crate::output::{self, Row};
 
 #[derive(clap::Args)]
@@ -61,13 +63,21 @@ pub async fn run(args: TopicArgs) -> anyhow::Result<()> {
                 Kind::Transaction => TopicType::Transaction,
             };
             let request = CreateTopicRequest {
-                name,
+                name: name.clone(),
                 r#type: kind.into(),
                 queues,
                 update,
             };
             let topic = client.admin(request, async |api, r| api.create_topic(r).await);
-            let view = TopicView::from(topic.await?);
+            let view = match topic.await {
+                Err(Error::Failed {
+                    code: tonic::Code::AlreadyExists,
+                    message,
+                }) => {
+                    bail!("cannot create {name}: {message}, or pass --update to change it")
+                }
+                topic => TopicView::from(topic?),
+            };
             let sentence = format!(
                 "topic {} is ready (type: {}, queues: {})",
                 view.name, view.kind, view.queues

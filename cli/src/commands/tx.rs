@@ -1,3 +1,4 @@
+use anyhow::Context;
 use halfmq_protocol::admin::{
     Decider, GetTransactionRequest, ListTransactionsRequest, SettleAction,
     SettleTransactionRequest, Transaction, TransactionState,
@@ -64,9 +65,9 @@ pub async fn run(args: TxArgs) -> anyhow::Result<()> {
     let (id, action) = match args.command {
         TxCommand::List(filter) => return format.list(&list(&client, filter).await?),
         TxCommand::Show { id } => {
-            let request = GetTransactionRequest { id };
+            let request = GetTransactionRequest { id: id.clone() };
             let found = client.admin(request, async |api, r| api.get_transaction(r).await);
-            let view = TxView::from(found.await?);
+            let view = TxView::from(found.await.with_context(|| format!("transaction {id}"))?);
             return format.one(&view, view.fields());
         }
         TxCommand::Commit { id } => (id, SettleAction::Commit),
@@ -75,11 +76,11 @@ pub async fn run(args: TxArgs) -> anyhow::Result<()> {
         TxCommand::Republish { id } => (id, SettleAction::Republish),
     };
     let request = SettleTransactionRequest {
-        id,
+        id: id.clone(),
         action: action.into(),
     };
     let settled = client.admin(request, async |api, r| api.settle_transaction(r).await);
-    let view = TxView::from(settled.await?);
+    let view = TxView::from(settled.await.with_context(|| format!("transaction {id}"))?);
     let outcome = match action {
         SettleAction::Republish => "republished as a new message".to_owned(),
         _ => view.state.replace('_', " "),

@@ -171,9 +171,16 @@ async fn a_message_can_put_its_first_check_off() {
     let (_node, client) = node_with(json!({"timeout": "100ms", "interval": "1h"})).await;
     let mut session = producer(&client).await;
     for draft in [delayed_by_property(600), delayed_by_field(600)] {
+        let before_send = Instant::now();
         let half = client.send(draft).await.unwrap();
         let waiting = admin::transaction(&client, &half).await;
-        assert_eq!(waiting.deadline_ms - waiting.stored_ms, 600_000);
+        // The message and its log entry are stamped at two moments within the send.
+        let skew_ms = before_send.elapsed().as_millis() as u64 + 1;
+        let delay_ms = waiting.deadline_ms - waiting.stored_ms;
+        assert!(
+            (600_000..=600_000 + skew_ms).contains(&delay_ms),
+            "{delay_ms}"
+        );
     }
     let ordinary = send_half(&client, "ordinary").await;
     assert_eq!(next_check(&mut session).await.half, ordinary);

@@ -275,7 +275,7 @@ async fn users_text_cannot_drive_the_terminal() {
         body
     );
     let error = node.error(&["tx", "show", body]).await;
-    assert!(is_inert(&error), "{error:?}");
+    assert!(is_inert(&error) && error.contains("end"), "{error:?}");
 }
 
 #[tokio::test]

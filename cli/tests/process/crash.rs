@@ -173,7 +173,13 @@ impl Life<'_> {
         let session = producer(&self.client).await;
         let live = consumer(&node.client().await, "live").await;
         let producers = join_all((0..PRODUCERS).map(|_| self.produce(rng.fork())));
-        let lifetime = Duration::from_millis(rng.u64(..1200));
+        // The broker checkpoints every 2 s, so a third of the kills fall near or after a checkpoint.
+        let range_ms = if self.number % 3 == 1 {
+            1800..3000
+        } else {
+            0..1000
+        };
+        let lifetime = Duration::from_millis(rng.u64(range_ms));
         let before = self.model.lock().sends_acknowledged;
         let killer = async {
             let flows = async || self.model.lock().sends_acknowledged > before;
