@@ -51,7 +51,9 @@ impl<K: Kv> Engine<K> {
     /// Whether a cut at this time would do anything.
     pub fn needs_cut(&self, before_ms: u64) -> io::Result<bool> {
         let mut topics = self.catalog.topics.values();
-        Ok(topics.any(|topic| is_expiring(topic, before_ms))
+        // Only a later entry marks the end of a quiet log as old, so the cut has to be that entry.
+        Ok(self.meta.time_ms < before_ms
+            || topics.any(|topic| is_expiring(topic, before_ms))
             || !self.older(Table::Stragglers, before_ms, 1)?.is_empty()
             || !self.older(Table::Timeline, before_ms, 1)?.is_empty())
     }
