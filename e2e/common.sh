@@ -14,6 +14,14 @@ have() { command -v "$1" >/dev/null; }
 docker_runs() { docker info &>/dev/null; }
 can_use_apt() { ((EUID == 0)) && have apt-get; }
 
+# on_exit FUNCTION
+# Calls it however the script ends. A second signal, as make sends, does not cut it short.
+on_exit() {
+  # shellcheck disable=SC2064 # $1 is meant to be expanded now.
+  trap "trap '' INT TERM; $1" EXIT
+  trap 'exit 130' INT TERM
+}
+
 apt_get() { DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >/dev/null; }
 
 apt_install() {

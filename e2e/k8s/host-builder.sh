@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # A stand-in for the official rust image, for a Debian host that may reach no image registry.
 # It has the host's Rust toolchain and only such Debian packages as the official image has too.
-# The caller supplies the `build` function and the directory $work.
+# The caller supplies the `build` function.
 
 readonly BUILDER_PACKAGES=(binutils coreutils dash findutils gcc libc6-dev)
 
@@ -13,9 +13,9 @@ builder_files() {
     grep '^/' | grep -v '^/usr/share/' | sed -E 's#^/(bin|sbin|lib[^/]*)/#/usr/\1/#' | sort -u
 }
 
-# Builds the image, and sets HOST_BUILDER_FLAGS to what a build with it needs.
-make_host_builder() {
-  local context=${work:?}/builder cargo_home=${CARGO_HOME:-$HOME/.cargo} target_dir dir seeds=()
+# build_with_host_builder SCRATCH_DIR BUILD_ARGS...
+build_with_host_builder() {
+  local context=$1 cargo_home=${CARGO_HOME:-$HOME/.cargo} target_dir dir seeds=()
   have dpkg-query || die "building from source needs a Docker engine or a Debian host"
   cargo fetch --locked
 
@@ -37,9 +37,7 @@ DOCKERFILE
   done
   build "${seeds[@]}" --tag localhost/halfmq-builder "$context"
 
-  export HOST_BUILDER_FLAGS=(
-    --build-arg BUILDER_IMAGE=localhost/halfmq-builder
-    --volume "$(rustc --print sysroot):/rust:ro"
-    --volume "$cargo_home/registry:$cargo_home/registry"
-  )
+  build --build-arg BUILDER_IMAGE=localhost/halfmq-builder \
+    --volume "$(rustc --print sysroot):/rust:ro" \
+    --volume "$cargo_home/registry:$cargo_home/registry" "${@:2}"
 }
