@@ -4,6 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fjall::compaction::Leveled;
+use fjall::config::PartitioningPolicy;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 
 use super::{Changes, Checkpoints};
@@ -13,6 +15,8 @@ use crate::fs::{Fs, RealFs};
 
 const CACHE_BYTES: u64 = 16 << 20;
 const MEMTABLE_BYTES: u64 = 8 << 20;
+/// Every flush spans the whole key space, and so rewrites all of level 1, which is four tables.
+const TABLE_BYTES: u64 = 8 << 20;
 /// The least that fjall allows.
 const JOURNAL_BYTES: u64 = 64 << 20;
 
@@ -58,10 +62,10 @@ impl FjallCheckpoints {
             let database = Database::builder(&path)
                 .cache_size(CACHE_BYTES)
                 .max_journaling_size(JOURNAL_BYTES)
-                .worker_threads(2)
+                // With more, the first spins for as long as another compacts.
+                .worker_threads(1)
                 .open()?;
-            let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
-            let rows = database.keyspace("state", options)?;
+            let rows = database.keyspace("state", keyspace_options)?;
             fjall::Result::Ok((database, rows))
         };
         let (database, rows) = open().map_err(io::Error::other).at(&path)?;
@@ -75,6 +79,19 @@ impl FjallCheckpoints {
     fn failed(&self, error: fjall::Error) -> io::Error {
         io::Error::other(format!("{}: {error}", self.path.display()))
     }
+}
+
+fn keyspace_options() -> KeyspaceCreateOptions {
+    // A whole table's filter or index is too large for the cache to keep, and would be read again
+    // for every lookup. Those of level 0 are small, and stay in memory.
+    let below_level_0 = || PartitioningPolicy::new([false, true]);
+    KeyspaceCreateOptions::default()
+        .max_memtable_size(MEMTABLE_BYTES)
+        .filter_block_partitioning_policy(below_level_0())
+        .index_block_partitioning_policy(below_level_0())
+        .compaction_strategy(Arc::new(
+            Leveled::default().with_table_target_size(TABLE_BYTES),
+        ))
 }
 
 fn format_file(dir: &Path) -> SmallFile {
