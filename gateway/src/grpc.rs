@@ -159,8 +159,17 @@ impl MessagingService for Messaging {
 
     async fn query_assignment(
         &self,
-        _: Request<QueryAssignmentRequest>,
+        request: Request<QueryAssignmentRequest>,
     ) -> Reply<QueryAssignmentResponse> {
+        // A push consumer starts without an error, and tells only its own log file.
+        static WARNING: std::sync::Once = std::sync::Once::new();
+        WARNING.call_once(|| {
+            let group = status::group_name(request.into_inner().group).ok();
+            tracing::warn!(
+                group,
+                "push consumers are not supported; use a SimpleConsumer"
+            );
+        });
         unserved!(
             QueryAssignmentResponse,
             "push consumers; use a SimpleConsumer"
