@@ -114,7 +114,7 @@ fn the_examples_are_valid() {
         assert_eq!(refusals(&object, None), [""; 0]);
         assert_eq!(refusals(&object, Some(&object)), [""; 0]);
     }
-    let file = halfmq_config::read(&in_repository("examples/config/halfmq.yaml")).unwrap();
+    let file = halfmq_config::read(&in_repository("config/example.yaml")).unwrap();
     let config = halfmq_config::Config::parse(&file).unwrap();
     assert_eq!(
         config.transaction_check.resolve("orders", None).max_checks,

@@ -1,4 +1,4 @@
-# halfmq standalone --config examples/config/halfmq.yaml
+# halfmq standalone --config config/example.yaml
 # Every key is optional, and docs/configuration.md describes them all.
 dataDir: halfmq-data
 listen:
