@@ -33,6 +33,20 @@ impl Config {
         yaml::parse(&file::decode(bytes)?)
     }
 
+    /// Like [`Config::parse`], for the new text of a running node's file. An empty one is what a
+    /// failed write leaves, and the defaults could delete data that the running config keeps.
+    pub fn parse_edit(bytes: &[u8]) -> Result<Self, ConfigError> {
+        let text = file::decode(bytes)?;
+        let is_blank =
+            |line: &str| matches!(line.split('#').next().map(str::trim), Some("" | "---"));
+        if text.split(['\n', '\r']).all(is_blank) {
+            return Err(ConfigError::new(
+                "the file holds no settings; to return to the defaults, write {}",
+            ));
+        }
+        yaml::parse(&text)
+    }
+
     /// Checks ranges, names and conflicts. Call it again after changing a parsed config.
     pub fn validate(&self) -> Result<(), ConfigError> {
         validate::config(self)

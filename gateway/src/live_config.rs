@@ -98,7 +98,7 @@ impl LiveConfig {
     fn reload(&self, file: &Source, text: Result<&[u8], &String>) {
         let path = file.path.display();
         let parsed = text.map_err(String::clone).and_then(|text| {
-            let config = Config::parse(text).map_err(|error| error.to_string())?;
+            let config = Config::parse_edit(text).map_err(|error| error.to_string())?;
             Ok((config, halfmq_config::hash(text)))
         });
         match parsed {

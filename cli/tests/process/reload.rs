@@ -73,3 +73,26 @@ async fn a_bad_edit_leaves_the_running_config_in_force_and_says_so() {
     eventually("the metric to rise", reload_ok).await;
     assert_eq!(admin::node(&client).await.config_error, "");
 }
+
+#[tokio::test]
+async fn an_emptied_file_does_not_bring_back_the_defaults() {
+    let (node, client) = Node::standalone(json!({"transactionCheck": {"maxChecks": 7}})).await;
+    let half = send_half(&client, "kept").await;
+    let refusals = || node.logged("config file refused").len();
+    for (seen, text) in ["", "\u{feff}---\r\n  # nothing yet\r\n"]
+        .into_iter()
+        .enumerate()
+    {
+        std::fs::write(node.config_file(), text).unwrap();
+        eventually("the refusal to be logged", async || refusals() > seen).await;
+        assert_eq!(admin::transaction(&client, &half).await.max_checks, 7);
+    }
+    assert_mentions(
+        &admin::node(&client).await.config_error,
+        &["no settings", "{}"],
+    );
+
+    std::fs::write(node.config_file(), "{}").unwrap();
+    let by_default = async || admin::transaction(&client, &half).await.max_checks == 15;
+    eventually("the defaults to be in force", by_default).await;
+}
