@@ -13,6 +13,8 @@ use crate::output::{self, Row};
 const MAX_HELD_MIB: usize = 256;
 /// The time left to print and acknowledge, once the wait is over.
 const ACK_MARGIN: Duration = Duration::from_secs(30);
+/// The most that a broker allows.
+const MAX_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
 const BODY_COLUMN_CHARS: usize = 80;
 
 #[derive(clap::Args)]
@@ -44,13 +46,15 @@ pub async fn run(args: ReceiveArgs) -> anyhow::Result<()> {
     let client = args.client.connect().await?;
     let subscription = Subscription {
         tags: args.tag,
-        invisible: args.invisible.unwrap_or(args.wait + ACK_MARGIN),
+        invisible: args
+            .invisible
+            .unwrap_or(args.wait.saturating_add(ACK_MARGIN).min(MAX_INVISIBLE)),
         ..Subscription::new(&args.topic, &args.group)
     };
     let mut consumer = Consumer::open(&client, subscription).await?;
     let deliveries = collect(&mut consumer, args.count as usize, args.wait).await?;
 
-    // Printing comes first: what could not be shown is not acknowledged.
+    // Printing comes first: what could not be written is not acknowledged.
     let views: Vec<_> = deliveries.iter().map(DeliveryView::from).collect();
     args.client.output.list(&views)?;
     if !args.no_ack {

@@ -6,7 +6,7 @@ use halfmq_protocol::admin::{
 use serde::Serialize;
 
 use super::ClientArgs;
-use crate::client::Error;
+use crate::client::{Client, Error};
 use crate::output::{self, Row};
 
 #[derive(clap::Args)]
@@ -22,13 +22,13 @@ enum TopicCommand {
     /// Create a topic; repeating it is harmless
     Create {
         name: String,
-        /// The kind of message that the topic takes
-        #[arg(long = "type", value_name = "TYPE", default_value = "any")]
-        kind: Kind,
-        /// Queues on each shard
-        #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
-        queues: u32,
-        /// Give an existing topic this type and queue count
+        /// The kind of message that the topic takes [default: any]
+        #[arg(long = "type", value_name = "TYPE")]
+        kind: Option<Kind>,
+        /// Queues on each shard [default: 4]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        queues: Option<u32>,
+        /// Change an existing topic, in the settings that are given
         #[arg(long)]
         update: bool,
     },
@@ -47,6 +47,13 @@ enum Kind {
     Transaction,
 }
 
+async fn describe(client: &Client, name: &str) -> Result<Topic, Error> {
+    let request = DescribeTopicRequest { name: name.into() };
+    client
+        .admin(request, async |api, r| api.describe_topic(r).await)
+        .await
+}
+
 pub async fn run(args: TopicArgs) -> anyhow::Result<()> {
     let client = args.client.connect().await?;
     let format = args.client.output;
@@ -57,15 +64,27 @@ pub async fn run(args: TopicArgs) -> anyhow::Result<()> {
             queues,
             update,
         } => {
+            // A default topic stands for the server's defaults.
+            let mut base = Topic::default();
+            if update {
+                match describe(&client, &name).await {
+                    Err(Error::Failed {
+                        code: tonic::Code::NotFound,
+                        ..
+                    }) => {}
+                    existing => base = existing?,
+                }
+            }
             let kind = match kind {
-                Kind::Any => TopicType::Any,
-                Kind::Normal => TopicType::Normal,
-                Kind::Transaction => TopicType::Transaction,
+                None => base.r#type(),
+                Some(Kind::Any) => TopicType::Any,
+                Some(Kind::Normal) => TopicType::Normal,
+                Some(Kind::Transaction) => TopicType::Transaction,
             };
             let request = CreateTopicRequest {
                 name: name.clone(),
                 r#type: kind.into(),
-                queues,
+                queues: queues.unwrap_or(base.queues),
                 update,
             };
             let topic = client.admin(request, async |api, r| api.create_topic(r).await);
@@ -92,9 +111,7 @@ pub async fn run(args: TopicArgs) -> anyhow::Result<()> {
             format.list(&topics.map(TopicView::from).collect::<Vec<_>>())
         }
         TopicCommand::Describe { name } => {
-            let request = DescribeTopicRequest { name };
-            let topic = client.admin(request, async |api, r| api.describe_topic(r).await);
-            let view = TopicView::from(topic.await?);
+            let view = TopicView::from(describe(&client, &name).await?);
             format.one(&view, view.fields())
         }
         TopicCommand::Delete { name } => {

@@ -296,3 +296,18 @@ async fn a_closed_pipe_ends_a_command_quietly_and_acknowledges_nothing() {
     let again = consumer(&client, "g").await.receive(1, DEADLINE).await;
     assert_eq!(again.unwrap()[0].attempt, 2);
 }
+
+#[tokio::test]
+async fn updating_a_topic_keeps_the_settings_that_are_not_given() {
+    let (node, _) = Node::standalone(json!({})).await;
+    let update = async |flag| {
+        let topic = node.json(&["topic", "create", "t", "--update", flag]).await;
+        (topic["type"].clone(), topic["queues"].clone())
+    };
+    assert_eq!(
+        update("--type=transaction").await,
+        (json!("transaction"), json!(4))
+    );
+    assert_eq!(update("--queues=8").await, (json!("transaction"), json!(8)));
+    assert_eq!(update("--type=normal").await, (json!("normal"), json!(8)));
+}
