@@ -40,7 +40,11 @@ impl Broker {
         let lock = DataDir::lock(&path)?;
         let mut node = Node::bind(role, config.clone()).await?;
         let dir = tokio::task::spawn_blocking(|| DataDir::open(lock)).await??;
-        let replica = Replica::start(dir, ReplicaOptions::new(settings.cluster.shard)).await;
+        let options = ReplicaOptions {
+            shards: settings.cluster.shards,
+            ..ReplicaOptions::new(settings.cluster.shard)
+        };
+        let replica = Replica::start(dir, options).await;
         let replica = replica.context("cannot recover the shard")?;
 
         let shard = Shard::new(role, config, replica.clone(), node.draining());

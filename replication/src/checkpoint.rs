@@ -2,22 +2,21 @@
 
 use std::io;
 
-use halfmq_engine::{HOST_KEY, Kv, Locator};
+use halfmq_engine::{HOST_KEY, Kv};
 use halfmq_store::Log;
 
 use crate::entry::encode;
-use crate::state_machine::State;
+use crate::state_machine::{Checkpointed, State};
 
 impl State {
-    /// Blocks until all that is applied now is durable in the index, and returns the retention
-    /// floor of that state, or None if nothing changed. Only one may run at a time.
-    pub fn checkpoint(&self, log: &Log) -> io::Result<Option<Locator>> {
+    /// Blocks until all that is applied now is durable in the index. Only one may run at a time.
+    pub fn checkpoint(&self, log: &Log) -> io::Result<()> {
         let (changes, position, floor) = {
             let mut applied = self.applied.lock();
             self.halt.check()?;
             let position = applied.position.clone();
-            if position.applied == self.checkpointed.lock().applied {
-                return Ok(None);
+            if position.applied == self.checkpointed.lock().position.applied {
+                return Ok(());
             }
             let floor = applied.engine.floor();
             let index = applied.engine.flush();
@@ -26,10 +25,9 @@ impl State {
         };
         self.checkpoint_started.notify_waiters();
         self.disk.commit(&changes)?;
-        *self.checkpointed.lock() = position;
+        *self.checkpointed.lock() = Checkpointed { position, floor };
         self.applied.lock().engine.flush().thaw();
-        log.persist_sync_mark()?;
-        Ok(Some(floor))
+        Ok(log.persist_sync_mark()?)
     }
 }
 

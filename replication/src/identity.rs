@@ -10,14 +10,16 @@ use crate::entry::{decode, encode};
 pub(crate) struct Identity {
     pub node_id: u64,
     shard: u32,
+    /// The most shards that its cluster has had.
+    shards: u32,
 }
 
 impl Identity {
     /// Only a directory without a log gets a new identity.
-    pub fn load_or_create(dir: &DataDir, shard: u32) -> io::Result<Self> {
+    pub fn load_or_create(dir: &DataDir, shard: u32, shards: u32) -> io::Result<Self> {
         let path = dir.path.join("identity");
         let file = SmallFile::new(&dir.fs, path.clone(), FileKind::Identity);
-        let identity: Self = match file.read()? {
+        let mut identity: Self = match file.read()? {
             Some(bytes) => decode(&bytes)?,
             None if dir
                 .fs
@@ -28,7 +30,11 @@ impl Identity {
             }
             None => {
                 let node_id = fastrand::u64(1..);
-                let identity = Self { node_id, shard };
+                let identity = Self {
+                    node_id,
+                    shard,
+                    shards,
+                };
                 file.write(encode(&identity))?;
                 identity
             }
@@ -40,6 +46,18 @@ impl Identity {
                 dir.path.display(),
                 identity.shard
             )));
+        }
+        if identity.shards > shards {
+            return Err(io::Error::other(format!(
+                "{} belongs to a cluster of {had} shards, and with {shards} the messages and \
+                 transactions on the others would be stranded; run at least {had} shards",
+                dir.path.display(),
+                had = identity.shards
+            )));
+        }
+        if identity.shards < shards {
+            identity.shards = shards;
+            file.write(encode(&identity))?;
         }
         Ok(identity)
     }

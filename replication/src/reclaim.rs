@@ -35,15 +35,17 @@ fn records_of(indexes: &Range<u64>) -> Range<Locator> {
 }
 
 impl Reclaimer {
-    pub async fn checkpoint(&self) -> io::Result<Option<Locator>> {
+    pub async fn checkpoint(&self) -> io::Result<()> {
         let (state, log) = (self.state.clone(), self.log.log.clone());
         off_thread(move || state.checkpoint(&log)).await
     }
 
     pub async fn checkpoint_and_reclaim(&mut self) -> io::Result<()> {
-        let Some(floor) = self.checkpoint().await?.filter(|f| *f > self.reclaimed) else {
+        self.checkpoint().await?;
+        let floor = self.state.checkpointed.lock().floor;
+        if floor <= self.reclaimed {
             return Ok(());
-        };
+        }
         // A second engine over the checkpoint answers without holding up apply.
         let disk = self.state.disk.clone();
         let view = Arc::new(off_thread(|| Engine::open(Index::new(disk))).await?);

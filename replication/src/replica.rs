@@ -42,6 +42,8 @@ impl From<Halted> for io::Error {
 #[derive(Clone)]
 pub struct ReplicaOptions {
     pub shard: u32,
+    /// How many shards the cluster has.
+    pub shards: u32,
     pub clock: Clock,
     pub log: LogOptions,
     /// The longest time between checkpoints, while the state changes.
@@ -52,6 +54,7 @@ impl ReplicaOptions {
     pub fn new(shard: u32) -> Self {
         Self {
             shard,
+            shards: shard + 1,
             clock: Clock::system(),
             log: LogOptions::default(),
             checkpoint_every: Duration::from_secs(2),
@@ -114,12 +117,13 @@ impl Replica {
     }
 
     async fn open(dir: DataDir, options: &ReplicaOptions, halt: Halt) -> io::Result<Self> {
-        let (shard, log_options, halt_copy) = (options.shard, options.log, halt.clone());
+        let (shard, shards) = (options.shard, options.shards);
+        let (log_options, halt_copy) = (options.log, halt.clone());
         let (dir, identity, state, side, (log, log_thread)) = off_thread(move || {
-            let identity = Identity::load_or_create(&dir, shard)?;
+            let identity = Identity::load_or_create(&dir, shard, shards)?;
             let state = Arc::new(State::open(dir.checkpoints.clone(), halt_copy.clone())?);
             let side = Arc::new(SideStore::open(dir.fs.clone(), &dir.path.join("side"))?);
-            let applied_end = state.checkpointed.lock().end();
+            let applied_end = state.checkpointed.lock().position.end();
             let log = LogStore::open(&dir, applied_end, log_options, halt_copy)?;
             Ok((dir, identity, state, side, log))
         })

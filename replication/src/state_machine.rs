@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 
 use futures::{Stream, StreamExt};
-use halfmq_engine::{Engine, Event, HOST_KEY, Kv, Reply};
+use halfmq_engine::{Engine, Event, HOST_KEY, Kv, Locator, Reply};
 use halfmq_store::{Checkpoints, Index};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{
@@ -33,11 +33,16 @@ pub(crate) struct Applied {
     pub position: Position,
 }
 
+/// Where the last durable checkpoint stands.
+pub(crate) struct Checkpointed {
+    pub position: Position,
+    pub floor: Locator,
+}
+
 /// What apply, readers and checkpoints share.
 pub(crate) struct State {
     pub applied: Mutex<Applied>,
-    /// Where the last durable checkpoint stands.
-    pub checkpointed: Mutex<Position>,
+    pub checkpointed: Mutex<Checkpointed>,
     pub disk: Arc<dyn Checkpoints>,
     pub checkpoint_wanted: Notify,
     pub checkpoint_started: Notify,
@@ -51,7 +56,10 @@ impl State {
         let position = engine.kv().get(HOST_KEY)?;
         let position = position.map_or_else(|| Ok(Position::default()), |row| decode(&row))?;
         Ok(Self {
-            checkpointed: Mutex::new(position.clone()),
+            checkpointed: Mutex::new(Checkpointed {
+                position: position.clone(),
+                floor: engine.floor(),
+            }),
             applied: Mutex::new(Applied { engine, position }),
             disk,
             checkpoint_wanted: Notify::new(),
@@ -165,7 +173,7 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = ();
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
-        let (last_log_id, last_membership) = self.state.checkpointed.lock().to_raft()?;
+        let (last_log_id, last_membership) = self.state.checkpointed.lock().position.to_raft()?;
         let meta = SnapshotMeta {
             last_log_id,
             last_membership,

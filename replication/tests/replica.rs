@@ -12,10 +12,10 @@ use tempfile::TempDir;
 
 fn options(shard: u32) -> ReplicaOptions {
     ReplicaOptions {
-        shard,
         clock: Clock::manual(1_000_000),
         log: LogOptions { segment_bytes: 200 },
         checkpoint_every: Duration::from_secs(3600),
+        ..ReplicaOptions::new(shard)
     }
 }
 
@@ -169,4 +169,21 @@ async fn under_overload_messages_are_refused_and_other_commands_go_on() {
         11
     );
     replica.stop().await.unwrap();
+}
+
+#[tokio::test]
+async fn fewer_shards_than_the_cluster_has_had_are_refused() {
+    let (dir, _) = used_directory(false).await;
+    let data = DataDir::open(DataDir::lock(dir.path()).unwrap()).unwrap();
+    let grown = ReplicaOptions {
+        shards: 3,
+        ..options(0)
+    };
+    Replica::start(data, grown)
+        .await
+        .unwrap()
+        .stop()
+        .await
+        .unwrap();
+    assert!(refusal(&dir, 0).await.contains("run at least 3 shards"));
 }
