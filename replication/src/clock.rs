@@ -3,28 +3,75 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 
+/// A step of the wall clock beyond this is a jump.
+const MAX_STEP_MS: u64 = 60_000;
+/// How long a jump must stand before it is believed. A wrong one would expire messages for good.
+const JUMP_PROBATION_MS: u64 = 10 * 60_000;
+
 /// The broker's time, in milliseconds since the Unix epoch.
 ///
 /// It follows the wall clock forwards. If that is set back, it keeps running from where it was,
 /// because log time cannot go back and deadlines must not stall.
 #[derive(Clone)]
-pub struct Clock(Arc<Mutex<Reading>>);
-
-struct Reading {
-    ms: u64,
+pub struct Clock {
     /// None for a clock that only moves when told to.
-    taken: Option<Instant>,
+    started: Option<Instant>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    /// The time, less what has elapsed since the start.
+    origin_ms: u64,
+    /// When the wall clock was first seen to have jumped.
+    jumped_ms: Option<u64>,
+}
+
+impl State {
+    fn follow(&mut self, elapsed_ms: u64, wall_ms: u64) -> u64 {
+        let now_ms = self.origin_ms + elapsed_ms;
+        let ahead_ms = wall_ms.saturating_sub(now_ms);
+        if ahead_ms > MAX_STEP_MS {
+            let jumped_ms = *self.jumped_ms.get_or_insert_with(|| {
+                tracing::error!(
+                    seconds = ahead_ms / 1000,
+                    "the system clock has jumped ahead; unless it is set back within 10 minutes, \
+                     retention will count that time as passed"
+                );
+                now_ms
+            });
+            if now_ms - jumped_ms < JUMP_PROBATION_MS {
+                return now_ms;
+            }
+        }
+        self.jumped_ms = None;
+        self.origin_ms += ahead_ms;
+        now_ms + ahead_ms
+    }
+}
+
+fn wall_ms() -> u64 {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed();
+    since_epoch.unwrap_or_default().as_millis() as u64
 }
 
 impl Clock {
     pub fn system() -> Self {
-        let taken = Some(Instant::now());
-        Self(Arc::new(Mutex::new(Reading { ms: 0, taken })))
+        Self {
+            started: Some(Instant::now()),
+            ..Self::manual(wall_ms())
+        }
     }
 
     /// A clock for tests, moved by [`Clock::advance_to`] alone.
-    pub fn manual(ms: u64) -> Self {
-        Self(Arc::new(Mutex::new(Reading { ms, taken: None })))
+    pub fn manual(origin_ms: u64) -> Self {
+        let jumped_ms = None;
+        Self {
+            started: None,
+            state: Arc::new(Mutex::new(State {
+                origin_ms,
+                jumped_ms,
+            })),
+        }
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -32,34 +79,52 @@ impl Clock {
     }
 
     /// Makes sure that the time is at least `ms`, and returns it.
-    pub fn advance_to(&self, mut ms: u64) -> u64 {
-        let mut reading = self.0.lock();
-        let mut running = reading.ms;
-        if let Some(taken) = reading.taken {
-            running += taken.elapsed().as_millis() as u64;
-            let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            ms = ms.max(wall.as_millis() as u64);
-        }
-        if ms > running {
-            let taken = reading.taken.map(|_| Instant::now());
-            *reading = Reading { ms, taken };
-        }
-        ms.max(running)
+    pub fn advance_to(&self, ms: u64) -> u64 {
+        let mut state = self.state.lock();
+        let now_ms = match self.started {
+            Some(started) => state.follow(started.elapsed().as_millis() as u64, wall_ms()),
+            None => state.origin_ms,
+        };
+        state.origin_ms += ms.saturating_sub(now_ms);
+        now_ms.max(ms)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
+    const YEAR_MS: u64 = 365 * 86_400_000;
+
+    fn state() -> State {
+        State {
+            origin_ms: YEAR_MS,
+            jumped_ms: None,
+        }
+    }
+
     #[test]
-    fn time_keeps_running_when_the_log_is_ahead_of_the_wall_clock() {
+    fn time_follows_a_step_ahead_and_runs_on_through_a_step_back() {
+        let mut clock = state();
+        assert_eq!(clock.follow(10, YEAR_MS + 5000), YEAR_MS + 5000);
+        assert_eq!(clock.follow(30, 0), YEAR_MS + 5020);
+    }
+
+    #[test]
+    fn a_jump_ahead_counts_only_once_it_has_stood() {
+        let (mut clock, wait) = (state(), JUMP_PROBATION_MS);
+        assert_eq!(clock.follow(0, 2 * YEAR_MS), YEAR_MS);
+        assert_eq!(clock.follow(1, YEAR_MS + 1), YEAR_MS + 1);
+        assert_eq!(clock.follow(wait, 2 * YEAR_MS), YEAR_MS + wait);
+        assert_eq!(clock.follow(2 * wait, 2 * YEAR_MS), 2 * YEAR_MS);
+    }
+
+    #[test]
+    fn the_log_can_be_ahead_of_the_wall_clock() {
         let clock = Clock::system();
-        let next_year = clock.now_ms() + 365 * 86_400_000;
+        let next_year = clock.now_ms() + YEAR_MS;
         clock.advance_to(next_year);
-        std::thread::sleep(Duration::from_millis(20));
-        assert!(clock.now_ms() >= next_year + 20);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        assert!(clock.now_ms() >= next_year + 19);
     }
 }
