@@ -79,10 +79,13 @@ pub async fn nameserver(args: NameserverArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A signal during recovery takes effect when recovery is done.
 async fn run_broker(role: Role, config: Arc<LiveConfig>) -> anyhow::Result<()> {
-    let stop = prepare(&config)?;
-    Broker::start(role, config).await?.run_until(stop).await
+    let mut stop = Box::pin(prepare(&config)?);
+    tokio::select! {
+        broker = Broker::start(role, config) => broker?.run_until(stop).await,
+        // Recovery survives a crash at any point, and so being abandoned too.
+        () = &mut stop => Ok(()),
+    }
 }
 
 /// Sets the process up as a server. The result resolves at SIGTERM or Ctrl-C.

@@ -67,6 +67,9 @@ impl LogStore {
             return Err(Error::damaged(&path, 0, "the file is missing").into());
         }
         let state = saved.unwrap_or_default();
+        if state.vote.is_some() && range.is_empty() {
+            return Err(Error::damaged(&log_dir, 0, "every entry is missing").into());
+        }
         let purged_end = state.purged.map_or(0, |id| id.index + 1);
         if range.start > purged_end {
             let what = format!("entries {purged_end} to {} are missing", range.start - 1);

@@ -187,3 +187,12 @@ async fn fewer_shards_than_the_cluster_has_had_are_refused() {
         .unwrap();
     assert!(refusal(&dir, 0).await.contains("run at least 3 shards"));
 }
+
+#[tokio::test]
+async fn a_directory_that_has_lost_its_log_and_index_is_refused() {
+    let (dir, _) = used_directory(false).await;
+    for name in ["log", "index"] {
+        std::fs::remove_dir_all(dir.path().join(name)).unwrap();
+    }
+    assert!(refusal(&dir, 0).await.contains("every entry is missing"));
+}
