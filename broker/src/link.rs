@@ -49,10 +49,12 @@ impl shard_server::Shard for LinkService {
         let (shard, mut inbound) = (self.0.clone(), request.into_inner());
         let hello = inbound.message().await?.and_then(|batch| batch.hello);
         let cluster = &shard.config.get().cluster;
-        if !hello.is_some_and(|h| h.cluster == cluster.name && h.shard == cluster.shard) {
+        if !hello.is_some_and(|h| {
+            (&h.cluster, h.shard, h.shards) == (&cluster.name, cluster.shard, cluster.shards)
+        }) {
             return Err(Status::failed_precondition(format!(
-                "this is shard {} of the cluster {}",
-                cluster.shard, cluster.name
+                "this is shard {} of {} in the cluster {}",
+                cluster.shard, cluster.shards, cluster.name
             )));
         }
         let (port, checks) = shard.open_check_port();

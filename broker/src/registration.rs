@@ -1,8 +1,10 @@
 //! Registering with every nameserver, and learning from them where the other shards are.
 
 use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -12,6 +14,7 @@ use halfmq_protocol::cluster::Registration;
 use halfmq_protocol::cluster::registry_client::RegistryClient;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_stream::wrappers::IntervalStream;
+use tonic::{Code, Status};
 
 use crate::Shard;
 
@@ -32,6 +35,12 @@ pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, port: u16) {
         address: cluster.advertise.unwrap_or_default(),
         port: port.into(),
     };
+    let registrant = Arc::new(Registrant {
+        shard,
+        shards,
+        registration,
+        admitted: AtomicBool::new(false),
+    });
     let mut resolved: Vec<Option<Vec<SocketAddr>>> = vec![None; cluster.nameservers.len()];
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<SocketAddr, AbortHandle>::new());
     loop {
@@ -54,13 +63,9 @@ pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, port: u16) {
         }
         while tasks.try_join_next().is_some() {}
         for address in addresses {
-            running.entry(address).or_insert_with(|| {
-                tasks.spawn(stay_registered(
-                    address,
-                    registration.clone(),
-                    shards.clone(),
-                ))
-            });
+            running
+                .entry(address)
+                .or_insert_with(|| tasks.spawn(registrant.clone().stay_registered(address)));
         }
         tokio::time::sleep(EVERY).await;
     }
@@ -71,38 +76,53 @@ async fn resolve(name: &str) -> anyhow::Result<Vec<SocketAddr>> {
     Ok(addresses.collect())
 }
 
-async fn stay_registered(nameserver: SocketAddr, registration: Registration, shards: Arc<Shards>) {
-    let mut reported = String::new();
-    loop {
-        let mut registered = || {
-            if std::mem::replace(&mut reported, "registered".into()) != "registered" {
-                tracing::info!(%nameserver, "registered with a nameserver");
-            }
-        };
-        let ended = register(nameserver, registration.clone(), &shards, &mut registered).await;
-        let error = ended.map_or_else(|error| cluster_error(&error), |()| "it is stopping".into());
-        if error != reported {
-            let cluster = &registration.cluster;
-            tracing::warn!(%nameserver, cluster, error, "not registered with a nameserver");
-            reported = error;
-        }
-        tokio::time::sleep(RETRY).await;
-    }
+struct Registrant {
+    shard: Arc<Shard>,
+    shards: Arc<Shards>,
+    registration: Registration,
+    /// Whether any nameserver has admitted this process.
+    admitted: AtomicBool,
 }
 
-async fn register(
-    nameserver: SocketAddr,
-    registration: Registration,
-    shards: &Shards,
-    registered: &mut impl FnMut(),
-) -> anyhow::Result<()> {
-    let mut client = RegistryClient::new(cluster_channel(&nameserver.to_string()).await?);
-    let beats = IntervalStream::new(tokio::time::interval(EVERY));
-    let beats = beats.map(move |_| registration.clone());
-    let mut directories = client.register(beats).await?.into_inner();
-    while let Some(directory) = directories.message().await? {
-        registered();
-        shards.locate(&directory.leaders);
+impl Registrant {
+    async fn stay_registered(self: Arc<Self>, nameserver: SocketAddr) {
+        // Why it is not registered, as last logged.
+        let mut trouble = Some(String::new());
+        loop {
+            let Err(error) = self.register(nameserver, &mut trouble).await;
+            let taken = error.downcast_ref().map(Status::code) == Some(Code::AlreadyExists);
+            let error = cluster_error(&error);
+            // Left running, it would take the shard over when its rightful broker restarts.
+            if taken && !self.admitted.load(Ordering::Relaxed) {
+                self.shard.replica.halt(error);
+                return;
+            }
+            if trouble.as_ref() != Some(&error) {
+                let cluster = &self.registration.cluster;
+                tracing::warn!(%nameserver, cluster, error, "not registered with a nameserver");
+                trouble = Some(error);
+            }
+            tokio::time::sleep(RETRY).await;
+        }
     }
-    Ok(())
+
+    async fn register(
+        &self,
+        nameserver: SocketAddr,
+        trouble: &mut Option<String>,
+    ) -> anyhow::Result<Infallible> {
+        let mut client = RegistryClient::new(cluster_channel(&nameserver.to_string()).await?);
+        let registration = self.registration.clone();
+        let beats = IntervalStream::new(tokio::time::interval(EVERY));
+        let beats = beats.map(move |_| registration.clone());
+        let mut directories = client.register(beats).await?.into_inner();
+        while let Some(directory) = directories.message().await? {
+            if trouble.take().is_some() {
+                self.admitted.store(true, Ordering::Relaxed);
+                tracing::info!(%nameserver, "registered with a nameserver");
+            }
+            self.shards.locate(&directory.leaders);
+        }
+        anyhow::bail!("it is stopping")
+    }
 }

@@ -12,7 +12,11 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 const MAX_SESSIONS: usize = 65_536;
 const MAX_TOPICS_PER_PRODUCER: usize = 1024;
 const QUEUED_CHECKS_PER_STREAM: usize = 128;
-const QUEUED_CHECK_BYTES: usize = 64 << 20;
+/// Room for the largest check. One stuck stream must not use up the room of the others.
+const QUEUED_CHECK_BYTES_PER_STREAM: usize = 5 << 20;
+const QUEUED_CHECK_BYTES: usize = 128 << 20;
+/// Client ids can collide, and some clients open brief streams beside their lasting one.
+const MAX_STREAMS_PER_CLIENT: usize = 16;
 /// A producer can send for minutes before it opens its stream. Its topics are kept until then.
 const STREAMLESS_LIFE: Duration = Duration::from_secs(600);
 const UPDATES_PER_BATCH: usize = 16;
@@ -32,8 +36,21 @@ struct State {
 
 struct Session {
     topics: BTreeSet<String>,
-    stream: Option<(u64, mpsc::Sender<Handover>)>,
+    /// The last is the newest, and gets the checks.
+    streams: Vec<Outlet>,
     seen: Instant,
+}
+
+impl Session {
+    fn is_connected(&self) -> bool {
+        !self.streams.is_empty()
+    }
+}
+
+struct Outlet {
+    number: u64,
+    checks: mpsc::Sender<Handover>,
+    bytes: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -51,16 +68,15 @@ impl State {
                 .is_none_or(|at| seen - at > Duration::from_secs(1))
             {
                 self.swept = Some(seen);
-                let alive = |s: &Session| s.stream.is_some() || seen - s.seen < STREAMLESS_LIFE;
+                let alive = |s: &Session| s.is_connected() || seen - s.seen < STREAMLESS_LIFE;
                 self.sessions.retain(|_, session| alive(session));
             }
             if self.sessions.len() >= MAX_SESSIONS {
                 return None;
             }
-            let (topics, stream) = (BTreeSet::new(), None);
             let session = Session {
-                topics,
-                stream,
+                topics: BTreeSet::new(),
+                streams: Vec::new(),
                 seen,
             };
             self.sessions.insert(client_id.to_owned(), session);
@@ -90,13 +106,21 @@ impl Producers {
         })
     }
 
-    /// Replaces any earlier stream of this client. None if the node has too many sessions.
+    /// None if the node has too many sessions.
     pub(crate) fn open_stream(self: &Arc<Self>, client_id: &str) -> Option<ProducerStream> {
         let (sender, checks) = mpsc::channel(QUEUED_CHECKS_PER_STREAM);
         let mut state = self.state.lock();
         state.last_stream += 1;
         let number = state.last_stream;
-        state.session(client_id)?.stream = Some((number, sender));
+        let streams = &mut state.session(client_id)?.streams;
+        if streams.len() == MAX_STREAMS_PER_CLIENT {
+            streams.remove(0);
+        }
+        streams.push(Outlet {
+            number,
+            checks: sender,
+            bytes: Arc::new(Semaphore::new(QUEUED_CHECK_BYTES_PER_STREAM)),
+        });
         state.announce(client_id);
         Some(ProducerStream {
             producers: self.clone(),
@@ -114,7 +138,7 @@ impl Producers {
             && session.topics.len() < MAX_TOPICS_PER_PRODUCER
         {
             session.topics.insert(topic.to_owned());
-            if session.stream.is_some() {
+            if session.is_connected() {
                 state.announce(client_id);
             }
         }
@@ -131,7 +155,7 @@ impl Producers {
         let mut state = self.state.lock();
         if let Some(session) = state.sessions.get_mut(client_id) {
             session.topics.clear();
-            if session.stream.is_some() {
+            if session.is_connected() {
                 state.announce(client_id);
             }
         }
@@ -141,7 +165,7 @@ impl Producers {
     pub fn feed(self: &Arc<Self>) -> ProducerFeed {
         let changed = Arc::new(Changed::default());
         let mut state = self.state.lock();
-        let connected = state.sessions.iter().filter(|(_, s)| s.stream.is_some());
+        let connected = state.sessions.iter().filter(|(_, s)| s.is_connected());
         *changed.clients.lock() = connected.map(|(id, _)| id.clone()).collect();
         state.feeds.push(Arc::downgrade(&changed));
         ProducerFeed {
@@ -154,18 +178,18 @@ impl Producers {
     /// so that channel holds no more than the checks that the shard has outstanding.
     pub fn deliver(&self, check: Check, receipts: &mpsc::UnboundedSender<CheckReceipt>) {
         let bytes = check.encoded_len() as u32;
-        let room = self.check_bytes.clone().try_acquire_many_owned(bytes).ok();
+        let take = |room: &Arc<Semaphore>| room.clone().try_acquire_many_owned(bytes).ok();
         let state = self.state.lock();
         let session = state.sessions.get(&check.client_id);
-        let stream = session.and_then(|session| session.stream.as_ref());
+        let outlet = session.and_then(|session| session.streams.last());
         let handover = Handover {
             check,
             taken: false,
             receipts: receipts.clone(),
-            room,
+            room: outlet.and_then(|outlet| Some([take(&outlet.bytes)?, take(&self.check_bytes)?])),
         };
-        if let Some((_, stream)) = stream.filter(|_| handover.room.is_some()) {
-            let _ = stream.try_send(handover);
+        if let Some(outlet) = outlet.filter(|_| handover.room.is_some()) {
+            let _ = outlet.checks.try_send(handover);
         }
     }
 }
@@ -175,7 +199,7 @@ struct Handover {
     check: Check,
     taken: bool,
     receipts: mpsc::UnboundedSender<CheckReceipt>,
-    room: Option<OwnedSemaphorePermit>,
+    room: Option<[OwnedSemaphorePermit; 2]>,
 }
 
 impl Drop for Handover {
@@ -196,7 +220,7 @@ pub(crate) struct ProducerStream {
 }
 
 impl ProducerStream {
-    /// The check counts from here on. None once a newer stream has replaced this one.
+    /// The check counts from here on. None once newer streams have displaced this one.
     pub async fn next_check(&mut self) -> Option<Check> {
         let mut handover = self.checks.recv().await?;
         handover.taken = true;
@@ -215,13 +239,14 @@ impl Drop for ProducerStream {
         let Some(session) = state.sessions.get_mut(&self.client_id) else {
             return;
         };
-        if session.stream.take_if(|(n, _)| *n == self.number).is_some() {
-            session.seen = Instant::now();
-            if session.topics.is_empty() {
-                state.sessions.remove(&self.client_id);
-            }
-            state.announce(&self.client_id);
+        session
+            .streams
+            .retain(|outlet| outlet.number != self.number);
+        session.seen = Instant::now();
+        if !session.is_connected() && session.topics.is_empty() {
+            state.sessions.remove(&self.client_id);
         }
+        state.announce(&self.client_id);
     }
 }
 
@@ -254,7 +279,7 @@ impl ProducerFeed {
         let update = |client_id: String| {
             let state = self.producers.state.lock();
             let session = state.sessions.get(&client_id);
-            let connected = session.and_then(|s| Some((s.stream.as_ref()?.0, &s.topics)));
+            let connected = session.and_then(|s| Some((s.streams.last()?.number, &s.topics)));
             let (stream, topics) = connected
                 .map(|(stream, topics)| (stream, topics.iter().cloned().collect()))
                 .unwrap_or_default();
@@ -265,5 +290,48 @@ impl ProducerFeed {
             }
         };
         clients.into_iter().map(update).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use halfmq_protocol::record;
+
+    use super::*;
+
+    /// Offers a check, and returns whether the node queued it.
+    fn offer(producers: &Producers, client_id: &str, body_bytes: usize) -> bool {
+        let check = Check {
+            client_id: client_id.into(),
+            message: Some(record::Message {
+                body: vec![0; body_bytes].into(),
+                ..record::Message::default()
+            }),
+            ..Check::default()
+        };
+        let (receipts, mut refusals) = mpsc::unbounded_channel();
+        producers.deliver(check, &receipts);
+        refusals.try_recv().is_err()
+    }
+
+    #[test]
+    fn a_stuck_stream_leaves_room_for_the_others() {
+        let producers = Producers::new();
+        let _streams = ["stuck", "healthy"].map(|id| producers.open_stream(id));
+        let queued = (0..64).filter(|_| offer(&producers, "stuck", 4 << 20));
+        assert_eq!(queued.count(), 1);
+        assert!(offer(&producers, "healthy", 4 << 20));
+    }
+
+    #[test]
+    fn checks_return_to_a_lasting_stream_when_a_brief_one_closes() {
+        let producers = Producers::new();
+        let mut lasting = producers.open_stream("p").unwrap();
+        producers.add_topic("p", "orders");
+        drop(producers.open_stream("p"));
+        assert_eq!(producers.feed().take()[0].topics, ["orders"]);
+        assert!(offer(&producers, "p", 1));
+        assert!(lasting.next_check().now_or_never().flatten().is_some());
     }
 }

@@ -2,6 +2,7 @@
 
 mod accept;
 mod http;
+mod limits;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,25 +10,21 @@ use std::time::Duration;
 
 use anyhow::Context;
 use halfmq_protocol::admin::admin_server::AdminServer;
-use halfmq_protocol::rocketmq::messaging_service_server::{MessagingServiceServer, SERVICE_NAME};
+use halfmq_protocol::rocketmq::messaging_service_server::SERVICE_NAME;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::service::Routes;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Endpoint, Server};
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-pub(crate) use self::accept::Peer;
 use self::http::Probes;
+use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES, SizedMessaging};
 use crate::admin::AdminService;
 use crate::grpc::Messaging;
 use crate::{Gateway, LiveConfig, Producers, Role, Shards};
 
-/// Well above the body limit, so that a body somewhat too large is refused in RocketMQ's terms.
-const MAX_REQUEST_BYTES: usize = 16 << 20;
-const MAX_ADMIN_REQUEST_BYTES: usize = 64 << 10;
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 /// A client that vanished without a word is dropped, and so asked no more, within twice this.
 const CLIENT_PING: Duration = Duration::from_secs(15);
@@ -100,6 +97,12 @@ impl Node {
         let stopped = CancellationToken::new();
         let probes = Probes::new(config.clone())?;
         let until_stopped = || stopped.clone();
+        let http = accept::incoming(
+            http,
+            Connections::of_this_process().http,
+            None,
+            until_stopped(),
+        );
         tokio::spawn(until_stopped().run_until_cancelled_owned(probes.clone().serve(http)));
         tokio::spawn(until_stopped().run_until_cancelled_owned(config.clone().follow()));
 
@@ -131,14 +134,14 @@ impl Node {
         ready: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<()> {
         let (grpc, cluster) = self.listeners.take().context("the node serves already")?;
-        let draining = self.draining();
+        let (draining, limits) = (self.draining(), Connections::of_this_process());
 
         report(&self.health, &self.probes, false).await;
         let health = tonic_health::server::HealthService::from_health_reporter(self.health.clone());
-        let messaging = MessagingServiceServer::new(Messaging(self.gateway.clone()));
+        let messaging = SizedMessaging::new(Messaging(self.gateway.clone()));
         let admin = AdminServer::new(AdminService(self.gateway.clone()));
-        let routes = Routes::new(messaging.max_decoding_message_size(MAX_REQUEST_BYTES))
-            .add_service(admin.max_decoding_message_size(MAX_ADMIN_REQUEST_BYTES))
+        let routes = Routes::new(messaging)
+            .add_service(admin.max_decoding_message_size(MAX_OTHER_REQUEST_BYTES))
             .add_service(tonic_health::pb::health_server::HealthServer::new(health));
         let clients = Server::builder()
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
@@ -146,7 +149,12 @@ impl Node {
             .http2_keepalive_timeout(Some(CLIENT_PING))
             .add_routes(routes)
             .serve_with_incoming_shutdown(
-                accept::incoming(grpc, draining.clone())?,
+                accept::incoming(
+                    grpc,
+                    limits.grpc,
+                    Some(accept::self_signed()?),
+                    draining.clone(),
+                ),
                 draining.clone().cancelled_owned(),
             );
         self.spawn(clients);
@@ -160,7 +168,7 @@ impl Node {
                 .initial_connection_window_size(CLUSTER_WINDOW_BYTES)
                 .add_routes(cluster_routes)
                 .serve_with_incoming_shutdown(
-                    TcpIncoming::from(cluster).with_nodelay(Some(true)),
+                    accept::incoming(cluster, limits.cluster, None, draining.clone()),
                     draining.clone().cancelled_owned(),
                 );
             self.spawn(nodes);

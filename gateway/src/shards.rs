@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, try_join_all};
 use halfmq_config::Cluster;
-use halfmq_protocol::cluster::{Failure, Fault, reply, request};
+use halfmq_protocol::cluster::{Failure, Fault, Leader, reply, request};
 use tokio_util::sync::CancellationToken;
 
 pub use self::calls::MAX_CALLS;
@@ -42,7 +42,7 @@ impl Shards {
             if local == Some(shard) {
                 return Reach::Local(OnceLock::new());
             }
-            let link = Link::new(cluster.name.clone(), shard, producers.clone());
+            let link = Link::new(cluster, shard, producers.clone());
             tokio::spawn(
                 stopped
                     .clone()
@@ -62,10 +62,10 @@ impl Shards {
     }
 
     /// Says where shards' leaders are. A shard that is left out is tried where it last was.
-    pub fn locate(&self, leaders: &HashMap<u32, String>) {
-        for (shard, address) in leaders {
+    pub fn locate(&self, leaders: &HashMap<u32, Leader>) {
+        for (shard, leader) in leaders {
             if let Some(Reach::Remote(link)) = self.0.get(*shard as usize) {
-                link.move_to(address);
+                link.move_to(leader);
             }
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use halfmq_config::Cluster;
 use halfmq_gateway::Shards;
 use halfmq_protocol::cluster::registry_server::{self, RegistryServer};
-use halfmq_protocol::cluster::{Directory, Registration};
+use halfmq_protocol::cluster::{Directory, Leader, Registration};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -35,40 +35,53 @@ struct Leaders {
     cluster: Cluster,
     /// By shard, with the stream that each came on.
     registered: HashMap<u32, (u64, Registration)>,
+    /// The data that each shard last had, also while it is away.
+    creation_ids: HashMap<u32, u64>,
 }
 
 impl Leaders {
     fn new(cluster: Cluster) -> Self {
-        let registered = HashMap::new();
         Self {
             cluster,
-            registered,
+            registered: HashMap::new(),
+            creation_ids: HashMap::new(),
         }
     }
 
-    fn admit(&mut self, stream: u64, new: Registration) -> Result<Directory, String> {
+    fn admit(&mut self, stream: u64, new: Registration) -> Result<Directory, Status> {
         let Cluster { name, shards, .. } = &self.cluster;
         if new.cluster != *name || new.shards != *shards || new.shard >= *shards {
-            return Err(format!(
+            return Err(Status::failed_precondition(format!(
                 "this nameserver serves the cluster {name} of {shards} shards; \
                  give every node the same cluster.name and cluster.shards"
-            ));
+            )));
         }
         match self.registered.get(&new.shard) {
             Some((_, old)) if old.creation_id != new.creation_id => {
-                return Err(format!(
+                return Err(Status::already_exists(format!(
                     "a broker with other data is shard {} at {}; give each its own cluster.shard",
                     old.shard, old.address
-                ));
+                )));
             }
             Some((_, old)) if old.term > new.term => {
-                return Err(format!("shard {} has a leader of a later term", old.shard));
+                let message = format!("shard {} has a leader of a later term", old.shard);
+                return Err(Status::failed_precondition(message));
             }
             _ => {}
         }
+        let earlier = self.creation_ids.insert(new.shard, new.creation_id);
+        if earlier.is_some_and(|earlier| earlier != new.creation_id) {
+            tracing::error!(
+                shard = new.shard,
+                address = new.address,
+                "a shard has come back with other data; its earlier messages are not served"
+            );
+        }
         self.registered.insert(new.shard, (stream, new));
-        let leaders = self.registered.iter();
-        let leaders = leaders.map(|(shard, (_, leader))| (*shard, leader.address.clone()));
+        let leaders = self.registered.values().map(|(_, leader)| {
+            let (address, term) = (leader.address.clone(), leader.term);
+            (leader.shard, Leader { address, term })
+        });
         Ok(Directory {
             leaders: leaders.collect(),
         })
@@ -106,7 +119,7 @@ impl Registry {
                 admitted.inspect(|directory| self.shards.locate(&directory.leaders))
             };
             let refused = admitted.is_err();
-            let _ = replies.try_send(admitted.map_err(Status::failed_precondition));
+            let _ = replies.try_send(admitted);
             if refused {
                 return;
             }
@@ -157,13 +170,14 @@ mod tests {
         let mut leaders = Leaders::new(Cluster::default());
         leaders.admit(1, broker(7, 1, "a:1")).unwrap();
         assert_eq!(
-            leaders.admit(2, broker(7, 2, "b:1")).unwrap().leaders[&0],
+            leaders.admit(2, broker(7, 2, "b:1")).unwrap().leaders[&0].address,
             "b:1"
         );
         assert!(
             leaders
                 .admit(1, broker(7, 1, "a:1"))
                 .unwrap_err()
+                .message()
                 .contains("later term")
         );
         leaders.forget(1);
@@ -178,11 +192,12 @@ mod tests {
             leaders
                 .admit(2, broker(8, 9, "b:1"))
                 .unwrap_err()
+                .message()
                 .contains("cluster.shard")
         );
         leaders.forget(1);
         assert_eq!(
-            leaders.admit(2, broker(8, 1, "b:1")).unwrap().leaders[&0],
+            leaders.admit(2, broker(8, 1, "b:1")).unwrap().leaders[&0].address,
             "b:1"
         );
     }

@@ -31,6 +31,7 @@ mod halfmq {
     }
 }
 
+mod codec;
 mod shard_api;
 
 pub use halfmq::admin::v1 as admin;

@@ -1,7 +1,7 @@
 //! The narrow file interface that the store sits on, so that tests can cut the power.
 
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -60,7 +60,11 @@ impl Fs for RealFs {
         match dir.parent() {
             Some(parent) if !dir.is_dir() => {
                 self.create_dir(parent)?;
-                std::fs::create_dir_all(&dir)?;
+                // Message bodies are not for other users of the machine.
+                std::fs::DirBuilder::new()
+                    .recursive(true)
+                    .mode(0o750)
+                    .create(&dir)?;
                 self.sync_dir(parent)
             }
             _ => Ok(()),

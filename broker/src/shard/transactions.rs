@@ -165,14 +165,15 @@ impl Shard {
                 return Err(Failure::new(Fault::Invalid, message));
             }
         };
-        proposal.await.or_fail()?;
+        // Before the wait, which ends if the caller goes while the action still takes effect.
         let transaction = self.ids.transaction(transaction);
         tracing::info!(
             topic,
             transaction,
             ?action,
-            "an operator acted on a transaction"
+            "an operator asked for an action"
         );
+        proposal.await.or_fail()?;
         self.get_transaction(&request.id).await
     }
 

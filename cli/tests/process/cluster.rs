@@ -282,7 +282,20 @@ async fn a_broker_of_another_cluster_is_not_routed() {
 
     cluster.add_broker(&["broker", "--shard", "0"]).await;
     cluster.await_shards(&[0]).await;
-    assert_eq!(cluster.nameserver.http("/readyz").await.0, 200);
+    let ready = async || cluster.nameserver.http("/readyz").await.0 == 200;
+    eventually("the nameserver to be ready", ready).await;
     let client = stranger.client().await;
     assert_eq!(admin::node(&client).await.live_shards, [1]);
+}
+
+#[tokio::test]
+async fn a_second_broker_for_a_live_shard_exits() {
+    let mut cluster = Cluster::without_brokers(2, json!({})).await;
+    cluster.add_broker(&["broker", "--shard", "0"]).await;
+    cluster.await_shards(&[0]).await;
+    let mut second = Node::new(&["broker"], cluster.settings.clone());
+    second.spawn();
+    assert_eq!(second.exited().await.code(), Some(1));
+    assert_mentions(&second.log(), &["other data", "cluster.shard"]);
+    cluster.await_shards(&[0]).await;
 }

@@ -73,3 +73,18 @@ async fn every_json_log_line_is_one_flat_object() {
         assert!(!entry.values().any(Value::is_object), "{line}");
     }
 }
+
+#[tokio::test]
+async fn a_connection_that_never_finishes_its_greeting_is_closed() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let (node, _) = Node::standalone(json!({})).await;
+    let closed = async |port| {
+        let mut socket = tokio::net::TcpStream::connect(node.address(port))
+            .await
+            .unwrap();
+        socket.write_all(b"P").await.unwrap();
+        let ended = tokio::time::timeout(DEADLINE, socket.read_to_end(&mut Vec::new())).await;
+        assert!(ended.is_ok(), "the {port} port kept it");
+    };
+    tokio::join!(closed("grpc"), closed("http"));
+}

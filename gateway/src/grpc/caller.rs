@@ -5,7 +5,6 @@ use halfmq_protocol::rocketmq::{Code, Status};
 use tonic::Request;
 
 use super::status::status;
-use crate::server::Peer;
 
 const MAX_CLIENT_ID_BYTES: usize = 256;
 /// Also how long a forwarded send is retried, which the shard must remember it for.
@@ -33,7 +32,7 @@ impl Caller {
         let timeout = headers.get("grpc-timeout").and_then(|t| t.to_str().ok());
         let caller = Self {
             id: String::from_utf8_lossy(id).into_owned(),
-            address: request.extensions().get::<Peer>().map(|peer| peer.0),
+            address: request.remote_addr(),
             patience: patience(timeout),
         };
         Ok((caller, request.into_inner()))

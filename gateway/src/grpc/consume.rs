@@ -54,6 +54,9 @@ fn tags(filter: FilterExpression) -> Result<Vec<String>, Status> {
         return Ok(Vec::new());
     }
     let bad = |why: String| Err(status(Code::IllegalFilterExpression, why));
+    if filter.r#type() != FilterType::Tag {
+        return bad("the filter has no known type; set it to TAG".into());
+    }
     if expression.len() > MAX_FILTER_BYTES {
         return bad(format!(
             "a filter may have at most {MAX_FILTER_BYTES} bytes"
@@ -205,6 +208,10 @@ mod tests {
     fn a_filter_that_would_skip_what_it_seems_to_match_is_refused() {
         for expression in ["a | b", "||", "a || *", &"a".repeat(5000)] {
             assert_eq!(parse(expression), Err(Code::IllegalFilterExpression));
+        }
+        for r#type in [0, 99] {
+            let expression = "a > 1".into();
+            assert!(tags(FilterExpression { r#type, expression }).is_err());
         }
     }
 }

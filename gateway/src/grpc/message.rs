@@ -106,7 +106,10 @@ pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, St
 }
 
 fn is_half(system: &SystemProperties) -> Result<bool, Status> {
-    let kind = system.message_type();
+    // Taken for the default, a newer type could be delivered when it should be held.
+    let unknown = |_| not_implemented("this message type or body encoding");
+    let kind = MessageType::try_from(system.message_type).map_err(unknown)?;
+    Encoding::try_from(system.body_encoding).map_err(unknown)?;
     let grouped = system.message_group.as_ref().is_some_and(|g| !g.is_empty());
     let delayed = system.delivery_timestamp.is_some();
     if kind == MessageType::Transaction {
@@ -279,5 +282,22 @@ pub(super) fn present(topic: Resource, mut stored: record::Message, half: bool) 
         user_properties: stored.properties,
         system_properties: Some(system),
         body: stored.body,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_type_or_encoding_is_not_taken_for_the_default() {
+        for (message_type, body_encoding) in [(99, 1), (1, 99)] {
+            let system = SystemProperties {
+                message_type,
+                body_encoding,
+                ..SystemProperties::default()
+            };
+            assert_eq!(is_half(&system).unwrap_err().code(), Code::NotImplemented);
+        }
     }
 }

@@ -64,7 +64,7 @@ impl Session {
                         return Some(Command::Settings(self.answer(settings)));
                     }
                 }
-                Some(check) = self.stream.next_check() => return Some(check_command(check)),
+                check = self.stream.next_check() => return check.map(check_command),
             }
         }
     }

@@ -1,4 +1,6 @@
-//! TLS and plaintext on one port. The Java and Go clients default to TLS, and the others do not.
+//! Accepting connections, up to a limit.
+//!
+//! The client port takes TLS and plaintext alike: the Java and Go clients default to TLS, and the others do not.
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -11,32 +13,31 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::Connected;
+use tonic::transport::server::{Connected, TcpConnectInfo};
 
-/// Further connections wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 16_384;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// HTTP/2's preface. Until that much has come, nothing else notices a silent peer.
+const GREETING_BYTES: usize = 24;
 /// The first byte of a TLS handshake. HTTP/2 starts with "PRI".
 const TLS_HANDSHAKE: u8 = 0x16;
-
-/// The address that a request came from.
-#[derive(Clone, Copy)]
-pub(crate) struct Peer(pub SocketAddr);
 
 trait Transport: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 
 pub(super) struct Connection {
     transport: Pin<Box<dyn Transport>>,
-    peer: Peer,
+    peer: SocketAddr,
+    /// The bytes of the greeting that are still to come, and their deadline.
+    greeting: Option<(usize, Pin<Box<Sleep>>)>,
     _slot: OwnedSemaphorePermit,
 }
 
 /// The clients that default to TLS check no certificate, so one made at start serves them.
-fn self_signed() -> anyhow::Result<TlsAcceptor> {
+pub(super) fn self_signed() -> anyhow::Result<TlsAcceptor> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     // ring has no post-quantum key exchange, but kube uses it, and aws-lc would be a second library.
@@ -50,20 +51,24 @@ fn self_signed() -> anyhow::Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
+pub(super) type Incoming = ReceiverStream<io::Result<Connection>>;
+
 pub(super) fn incoming(
     listener: TcpListener,
-    draining: CancellationToken,
-) -> anyhow::Result<ReceiverStream<io::Result<Connection>>> {
-    let (tls, slots) = (self_signed()?, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    limit: usize,
+    tls: Option<TlsAcceptor>,
+    until: CancellationToken,
+) -> Incoming {
+    let slots = Arc::new(Semaphore::new(limit));
     let (opened, connections) = mpsc::channel(64);
-    tokio::spawn(draining.run_until_cancelled_owned(async move {
+    tokio::spawn(until.run_until_cancelled_owned(async move {
         while let Ok(slot) = slots.clone().acquire_owned().await {
             let (socket, peer) = match listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     // Usually too many open files, which passes.
                     tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    sleep(Duration::from_millis(250)).await;
                     continue;
                 }
             };
@@ -74,7 +79,8 @@ pub(super) fn incoming(
                     Ok(transport) => {
                         let connection = Connection {
                             transport,
-                            peer: Peer(peer),
+                            peer,
+                            greeting: Some((GREETING_BYTES, Box::pin(sleep(HANDSHAKE_TIMEOUT)))),
                             _slot: slot,
                         };
                         let _ = opened.send(Ok(connection)).await;
@@ -84,11 +90,14 @@ pub(super) fn incoming(
             });
         }
     }));
-    Ok(ReceiverStream::new(connections))
+    ReceiverStream::new(connections)
 }
 
-async fn open(socket: TcpStream, tls: TlsAcceptor) -> io::Result<Pin<Box<dyn Transport>>> {
+async fn open(socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Pin<Box<dyn Transport>>> {
     socket.set_nodelay(true)?;
+    let Some(tls) = tls else {
+        return Ok(Box::pin(socket));
+    };
     let mut first = [0];
     socket.peek(&mut first).await?;
     Ok(match first {
@@ -98,10 +107,13 @@ async fn open(socket: TcpStream, tls: TlsAcceptor) -> io::Result<Pin<Box<dyn Tra
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Peer;
+    type ConnectInfo = TcpConnectInfo;
 
-    fn connect_info(&self) -> Peer {
-        self.peer
+    fn connect_info(&self) -> TcpConnectInfo {
+        TcpConnectInfo {
+            local_addr: None,
+            remote_addr: Some(self.peer),
+        }
     }
 }
 
@@ -111,7 +123,17 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.transport.as_mut().poll_read(context, buffer)
+        let before = buffer.filled().len();
+        let read = self.transport.as_mut().poll_read(context, buffer);
+        if let Some((missing, deadline)) = &mut self.greeting {
+            *missing = missing.saturating_sub(buffer.filled().len() - before);
+            if *missing == 0 {
+                self.greeting = None;
+            } else if read.is_pending() && deadline.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
     }
 }
 

@@ -8,8 +8,9 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use prometheus::{IntGauge, Registry, TEXT_FORMAT, TextEncoder};
-use tokio::net::TcpListener;
+use tokio_stream::StreamExt;
 
+use super::accept::{Connection, Incoming};
 use crate::LiveConfig;
 
 pub(super) struct Probes {
@@ -46,15 +47,34 @@ impl Probes {
         self.ready.store(ready, Ordering::Relaxed);
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+    pub async fn serve(self: Arc<Self>, connections: Incoming) {
         let router = axum::Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(self);
-        if let Err(error) = axum::serve(listener, router).await {
+        if let Err(error) = axum::serve(Accepted(connections), router).await {
             tracing::error!(%error, "the HTTP server failed");
         }
+    }
+}
+
+struct Accepted(Incoming);
+
+impl axum::serve::Listener for Accepted {
+    type Io = Connection;
+    type Addr = ();
+
+    async fn accept(&mut self) -> (Connection, ()) {
+        match self.0.next().await {
+            Some(Ok(connection)) => (connection, ()),
+            // The node has stopped.
+            _ => std::future::pending().await,
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The calls that wait for a remote shard. They outlive a connection, and are sent again on the next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use halfmq_protocol::cluster::{
     Answer, Call, Failure, Fault, Reply, Request, RequestId, ToShard, answer, reply, request,
@@ -39,6 +40,7 @@ struct State {
 struct Waiting {
     request: request::Kind,
     bytes: usize,
+    since: Instant,
     reply: oneshot::Sender<Outcome>,
 }
 
@@ -110,6 +112,7 @@ impl Calls {
         let waiting = Waiting {
             request,
             bytes,
+            since: Instant::now(),
             reply,
         };
         state.waiting.insert(id, waiting);
@@ -135,6 +138,11 @@ impl Calls {
                     sequence: id,
                     settled_below: state.sends.first().copied().unwrap_or(id),
                 });
+            }
+            if let request::Kind::Receive(receive) = &mut kind {
+                // A poll that was held, or is sent again, must still end before its deadline.
+                let waited_ms = waiting.since.elapsed().as_millis() as u32;
+                receive.wait_ms = receive.wait_ms.saturating_sub(waited_ms);
             }
             let request = Some(Request { kind: Some(kind) });
             batch.calls.push(Call { id, request });
@@ -167,5 +175,32 @@ impl Calls {
             *id >= sent_below || !matches!(waiting.request, DeleteTopic(_) | SettleTransaction(_))
         });
         self.wake.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use halfmq_protocol::cluster::ReceiveRequest;
+
+    use super::*;
+
+    #[test]
+    fn a_held_poll_waits_only_for_the_rest_of_its_time() {
+        let poll = |wait_ms| {
+            request::Kind::Receive(ReceiveRequest {
+                wait_ms,
+                ..ReceiveRequest::default()
+            })
+        };
+        let (calls, mut batch) = (Calls::new(), ToShard::default());
+        calls.add(poll(20), oneshot::channel().0).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        calls.fill(&mut batch);
+        assert_eq!(
+            batch.calls[0].request,
+            Some(Request {
+                kind: Some(poll(0))
+            })
+        );
     }
 }

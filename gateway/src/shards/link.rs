@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use halfmq_config::Cluster;
 use halfmq_protocol::cluster::shard_client::ShardClient;
-use halfmq_protocol::cluster::{CheckReceipt, FromShard, Hello, ToShard};
+use halfmq_protocol::cluster::{CheckReceipt, FromShard, Hello, Leader, ToShard};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
@@ -23,26 +24,37 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Link {
     hello: Hello,
-    address: watch::Sender<Option<String>>,
+    leader: watch::Sender<Option<Leader>>,
     connected: AtomicBool,
     producers: Arc<Producers>,
     pub calls: Calls,
 }
 
 impl Link {
-    pub fn new(cluster: String, shard: u32, producers: Arc<Producers>) -> Arc<Self> {
+    pub fn new(cluster: &Cluster, shard: u32, producers: Arc<Producers>) -> Arc<Self> {
         Arc::new(Self {
-            hello: Hello { cluster, shard },
-            address: watch::Sender::new(None),
+            hello: Hello {
+                cluster: cluster.name.clone(),
+                shard,
+                shards: cluster.shards,
+            },
+            leader: watch::Sender::new(None),
             connected: AtomicBool::new(false),
             producers,
             calls: Calls::new(),
         })
     }
 
-    pub fn move_to(&self, address: &str) {
-        self.address.send_if_modified(|current| {
-            current.replace(address.to_owned()).as_deref() != Some(address)
+    /// Nameservers may know one leader by different addresses, so a working connection is given
+    /// up only for a later term.
+    pub fn move_to(&self, new: &Leader) {
+        self.leader.send_if_modified(|leader| {
+            let stays = |old: &Leader| old == new || (self.is_connected() && old.term >= new.term);
+            let moves = !leader.as_ref().is_some_and(stays);
+            if moves {
+                *leader = Some(new.clone());
+            }
+            moves
         });
     }
 
@@ -51,10 +63,10 @@ impl Link {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let (shard, mut moves) = (self.hello.shard, self.address.subscribe());
+        let (shard, mut moves) = (self.hello.shard, self.leader.subscribe());
         let mut reported = false;
         loop {
-            let Some(address) = moves.borrow_and_update().clone() else {
+            let Some(Leader { address, .. }) = moves.borrow_and_update().clone() else {
                 let _ = moves.changed().await;
                 continue;
             };
@@ -142,5 +154,25 @@ impl Link {
             }
         }
         anyhow::bail!("its broker is stopping")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connected_link_moves_only_for_a_later_term() {
+        let link = Link::new(&Cluster::default(), 0, Producers::new());
+        let told = |address: &str, term| {
+            link.move_to(&Leader {
+                address: address.into(),
+                term,
+            });
+            link.leader.borrow().clone().unwrap().address
+        };
+        assert_eq!([told("a:1", 2), told("b:1", 2)], ["a:1", "b:1"]);
+        link.connected.store(true, Ordering::Relaxed);
+        assert_eq!([told("a:1", 2), told("c:1", 3)], ["b:1", "c:1"]);
     }
 }

@@ -14,6 +14,7 @@ use crate::format::{FileKind, SmallFile};
 use crate::fs::{Fs, RealFs};
 
 const CACHE_BYTES: u64 = 16 << 20;
+const OPEN_FILES: usize = 256;
 const MEMTABLE_BYTES: u64 = 8 << 20;
 /// Every flush spans the whole key space, and so rewrites all of level 1, which is four tables.
 const TABLE_BYTES: u64 = 8 << 20;
@@ -61,6 +62,7 @@ impl FjallCheckpoints {
         let open = || {
             let database = Database::builder(&path)
                 .cache_size(CACHE_BYTES)
+                .max_cached_files(Some(OPEN_FILES))
                 .max_journaling_size(JOURNAL_BYTES)
                 // With more, the first spins for as long as another compacts.
                 .worker_threads(1)

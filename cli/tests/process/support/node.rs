@@ -117,7 +117,7 @@ impl Node {
         self.client().await
     }
 
-    async fn exited(&mut self) -> ExitStatus {
+    pub async fn exited(&mut self) -> ExitStatus {
         eventually("the node to exit", async || self.exit_status().is_some()).await;
         self.process.take().unwrap().wait().unwrap()
     }
