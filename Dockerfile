@@ -1,6 +1,6 @@
 # Targets: broker, nameserver and operator. Each holds one static binary and nothing else.
 #
-#   docker build --target broker --tag halfmq-broker .
+#   docker build --target broker --tag localhost/halfmq-broker:0.1.0 .
 #
 # To package binaries built elsewhere, add --build-context binaries=DIR (see `make binaries`).
 

@@ -21,7 +21,7 @@ SHELL_SCRIPTS = $(shell $(FILES) '*.sh'; $(FILES) -z | xargs -0 grep -slE '^.!/.
 
 test: test-rust test-python test-java test-pods
 
-test-rust: $(VENV)/installed
+test-rust:
 	cargo test --workspace --locked
 
 test-python: debug $(VENV)/installed

@@ -93,7 +93,7 @@ spec:
                 - message: must be a whole number with a unit (ms, s, m, h or d), such as 72h, from 1s to 3650d
                   rule: 'string(self) == self && (self.matches(''^[1-9][0-9]{0,3}d$'') ? int(self.split(''d'')[0]) <= 3650 : self.matches(''^([0-9]{1,9}(ms|s|m|h))+$'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''87600h''))'
               producerGroups:
-                description: The producer groups that the policy applies to, on any topic.
+                description: The producer groups that the policy applies to, on any topic. gRPC producers have no group.
                 items:
                   maxLength: 120
                   type: string

@@ -1,6 +1,6 @@
 images:
   # Full references, such as registry.example/halfmq/broker:0.1.0. Empty means
-  # halfmq/<target>:<appVersion>, a name for images that you build and load yourself.
+  # localhost/halfmq-<target>:<appVersion>: images that you build and load, and no registry serves.
   operator: ""
   # For BrokerClusters that name no image. Changing these restarts those clusters' pods.
   broker: ""

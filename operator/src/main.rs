@@ -15,10 +15,10 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     /// The broker image of clusters that name none
-    #[arg(long, value_name = "IMAGE", default_value = concat!("halfmq/broker:", env!("CARGO_PKG_VERSION")))]
+    #[arg(long, value_name = "IMAGE", default_value = concat!("localhost/halfmq-broker:", env!("CARGO_PKG_VERSION")))]
     broker_image: String,
     /// The nameserver image of clusters that name none
-    #[arg(long, value_name = "IMAGE", default_value = concat!("halfmq/nameserver:", env!("CARGO_PKG_VERSION")))]
+    #[arg(long, value_name = "IMAGE", default_value = concat!("localhost/halfmq-nameserver:", env!("CARGO_PKG_VERSION")))]
     nameserver_image: String,
     /// The image pull policy of clusters that name none
     #[arg(long, value_name = "POLICY", default_value = "IfNotPresent")]

@@ -62,7 +62,7 @@ spec:
                 - name
                 type: object
               messageType:
-                default: Normal
+                default: Any
                 description: The kind of message that the topic takes. Any takes both kinds.
                 enum:
                 - Normal

@@ -22,5 +22,5 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{/* Takes (list $ TARGET). */}}
 {{- define "halfmq.image" -}}
 {{- $root := first . -}}
-{{- get $root.Values.images (last .) | default (printf "halfmq/%s:%s" (last .) $root.Chart.AppVersion) -}}
+{{- get $root.Values.images (last .) | default (printf "localhost/halfmq-%s:%s" (last .) $root.Chart.AppVersion) -}}
 {{- end -}}

@@ -6,7 +6,8 @@ metadata:
   labels:
     {{- include "halfmq.labels" . | nindent 4 }}
 ---
-# The operator deletes nothing, and has no access to Secrets or volumes.
+# The operator deletes nothing, and has no direct access to Secrets or volumes. Like any role
+# that can create workloads in every namespace, it is still a powerful one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

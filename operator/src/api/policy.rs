@@ -39,7 +39,7 @@ pub struct TransactionCheckPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::topic_names")]
     pub topics: Vec<String>,
-    /// The producer groups that the policy applies to, on any topic.
+    /// The producer groups that the policy applies to, on any topic. gRPC producers have no group.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::group_names")]
     pub producer_groups: Vec<String>,

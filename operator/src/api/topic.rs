@@ -55,8 +55,8 @@ fn default_queues() -> u32 {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MessageType {
-    #[default]
     Normal,
     Transaction,
+    #[default]
     Any,
 }
