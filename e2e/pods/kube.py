@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -52,6 +53,14 @@ def kubectl(*args: str, stdin: str = "") -> str:
 
 def helm(*args: str) -> str:
     return run("helm", "--kube-context", setting("HALFMQ_E2E_CONTEXT"), *args)
+
+
+def accepts_connections(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=3).close()
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager
@@ -136,7 +145,10 @@ class Namespace:
     def dial(self, service: str, port: int) -> Iterator[str]:
         """An address that reaches the Service from this process."""
         if IN_CLUSTER:
-            yield f"{service}.{self.name}.svc:{port}"
+            host = f"{service}.{self.name}.svc"
+            # kube-proxy routes a Service a moment after its first pod is ready.
+            until_equal(lambda: accepts_connections(host, port), True)
+            yield f"{host}:{port}"
             return
         forward = ["port-forward", "--address=127.0.0.1", f"service/{service}", f":{port}"]
         with listening(kubectl_command("--namespace", self.name, *forward)) as address:
