@@ -12,6 +12,7 @@ mod transactions;
 
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use halfmq_engine::{Command, Locator};
 use halfmq_gateway::{LiveConfig, LocalShard, Role};
@@ -73,25 +74,26 @@ impl Shard {
         shard
     }
 
-    pub async fn handle(&self, request: request::Kind) -> Result<reply::Kind, Failure> {
+    /// Each kind is boxed by itself, so that a send does not carry the state of the largest.
+    pub fn handle(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>> {
         use request::Kind;
-        Ok(match request {
-            Kind::Send(send) => self.send(send).await?.into(),
-            Kind::End(end) => self.end(end).await?.into(),
-            Kind::Ack(ack) => self.ack(ack).await?.into(),
-            Kind::Receive(receive) => self.receive(receive).await?.into(),
-            Kind::ChangeInvisible(change) => self.change_invisible(&change)?.into(),
-            Kind::Route(name) => self.route(&name).await?.into(),
-            Kind::CreateTopic(create) => self.create_topic(create).await?.into(),
-            Kind::ListTopics(_) => self.list_topics()?.into(),
-            Kind::DescribeTopic(describe) => self.describe_topic(&describe.name)?.into(),
-            Kind::DeleteTopic(delete) => self.delete_topic(&delete.name).await?.into(),
-            Kind::CreateGroup(create) => self.create_group(create.name).await?.into(),
-            Kind::ListGroups(_) => self.list_groups().into(),
-            Kind::ListTransactions(list) => self.list_transactions(list).await?.into(),
-            Kind::GetTransaction(get) => self.get_transaction(&get.id).await?.into(),
-            Kind::SettleTransaction(settle) => self.settle(settle).await?.into(),
-        })
+        match request {
+            Kind::Send(send) => boxed(self.send(send)),
+            Kind::End(end) => boxed(self.end(end)),
+            Kind::Receive(receive) => boxed(self.receive(receive)),
+            Kind::Ack(ack) => boxed(self.ack(ack)),
+            Kind::ChangeInvisible(change) => boxed(async move { self.change_invisible(&change) }),
+            Kind::Route(name) => boxed(async move { self.route(&name).await }),
+            Kind::CreateTopic(create) => boxed(self.create_topic(create)),
+            Kind::ListTopics(_) => boxed(async { self.list_topics() }),
+            Kind::DescribeTopic(topic) => boxed(async move { self.describe_topic(&topic.name) }),
+            Kind::DeleteTopic(topic) => boxed(async move { self.delete_topic(&topic.name).await }),
+            Kind::CreateGroup(create) => boxed(self.create_group(create.name)),
+            Kind::ListGroups(_) => boxed(async { Ok(self.list_groups()) }),
+            Kind::ListTransactions(list) => boxed(self.list_transactions(list)),
+            Kind::GetTransaction(get) => boxed(async move { self.get_transaction(&get.id).await }),
+            Kind::SettleTransaction(settle) => boxed(self.settle(settle)),
+        }
     }
 
     /// Reads messages off the async threads. None is for one that has expired meanwhile.
@@ -126,8 +128,14 @@ impl Shard {
     }
 }
 
+fn boxed<'a, T: Into<reply::Kind>>(
+    call: impl Future<Output = Result<T, Failure>> + Send + 'a,
+) -> BoxFuture<'a, Result<reply::Kind, Failure>> {
+    Box::pin(call.map_ok(|reply| reply.into()))
+}
+
 impl LocalShard for Shard {
     fn call(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>> {
-        Box::pin(self.handle(request))
+        self.handle(request)
     }
 }

@@ -58,7 +58,12 @@ impl Command {
     fn runtime(&self) -> std::io::Result<Runtime> {
         let mut builder = runtime::Builder::new_multi_thread();
         match self {
-            Self::Demo | Self::Standalone(_) | Self::Broker(_) | Self::Nameserver(_) => {}
+            Self::Demo | Self::Nameserver(_) => {}
+            // One core is left to the threads of the log and the index, which every write waits for.
+            Self::Standalone(_) | Self::Broker(_) => {
+                let cores = std::thread::available_parallelism().map_or(1, usize::from);
+                builder.worker_threads((cores - 1).max(1));
+            }
             Self::Bench(args) => {
                 builder.worker_threads(args.threads());
             }

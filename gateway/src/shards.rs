@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use halfmq_config::Cluster;
 use halfmq_protocol::cluster::{Failure, Fault, Leader, reply, request};
@@ -105,30 +106,28 @@ impl Shards {
     }
 
     /// Holds the request for up to `patience` if the shard is away.
-    pub(crate) async fn call<T>(
+    pub(crate) fn call<T>(
         &self,
         shard: u32,
         request: request::Kind,
         patience: Duration,
-    ) -> Result<T, Failure>
+    ) -> impl Future<Output = Result<T, Failure>>
     where
         T: TryFrom<reply::Kind, Error = Failure>,
     {
-        let unavailable = |why: &str| {
+        let unavailable = move |why: &str| {
             let message = format!("shard-{shard} {why}; check that its broker runs, and retry");
             Failure::new(Fault::Unavailable, message)
         };
-        let call = async {
-            match self.0.get(shard as usize) {
-                Some(Reach::Remote(link)) => link.calls.call(request).await,
-                Some(Reach::Local(slot)) if let Some(local) = slot.get() => {
-                    local.call(request).await
-                }
-                _ => Err(unavailable("is not serving")),
-            }
+        // Boxed, because every layer above would hold and copy the request several times over.
+        let call = match self.0.get(shard as usize) {
+            Some(Reach::Remote(link)) => Box::pin(link.calls.call(request)),
+            Some(Reach::Local(slot)) if let Some(local) = slot.get() => local.call(request),
+            _ => Box::pin(std::future::ready(Err(unavailable("is not serving")))),
         };
-        let reply = tokio::time::timeout(patience, call).await;
-        T::try_from(reply.map_err(|_| unavailable("did not answer in time"))??)
+        tokio::time::timeout(patience, call).map(move |reply| {
+            T::try_from(reply.map_err(|_| unavailable("did not answer in time"))??)
+        })
     }
 
     /// Asks every shard, and fails if any does.

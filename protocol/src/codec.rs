@@ -10,7 +10,7 @@ use bytes::Buf;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
-use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
 use crate::rocketmq::SendMessageRequest;
@@ -20,6 +20,11 @@ const MAX_MESSAGES: usize = 4096;
 const MAX_BYTES_BESIDE_BODIES: usize = 2 << 20;
 const MESSAGES_FIELD: u32 = 1;
 const BODY_FIELD: u32 = 4;
+
+/// tonic's default allocates 8 KiB twice for every call. These grow when they need to.
+fn buffers() -> BufferSettings {
+    BufferSettings::new(256, 32 << 10)
+}
 
 #[derive(Default)]
 pub struct BoundedCodec<T, U>(PhantomData<(T, U)>);
@@ -35,11 +40,11 @@ where
     type Decoder = BoundedDecoder<U>;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstCodec::<T, U>::default().encoder()
+        ProstCodec::<T, U>::raw_encoder(buffers())
     }
 
     fn decoder(&mut self) -> Self::Decoder {
-        BoundedDecoder(ProstCodec::<T, U>::default().decoder())
+        BoundedDecoder(ProstCodec::<T, U>::raw_decoder(buffers()))
     }
 }
 

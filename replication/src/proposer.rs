@@ -101,6 +101,8 @@ impl Proposer {
     /// Returns once it is closed and empty, or Raft has failed.
     pub async fn run(&self, raft: &Raft, clock: &Clock) -> std::io::Result<()> {
         loop {
+            // Requests that have been read but not yet handled get to join this entry.
+            tokio::task::yield_now().await;
             let Some((records, waiters)) = self.next_entry() else {
                 return Ok(());
             };
