@@ -30,7 +30,7 @@ Run = dict[str, float]
 def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default, meaning in [
-        ("--runs", 3, "measured runs on each server"),
+        ("--runs", 7, "measured runs on each server"),
         ("--seconds", 8, "length of a run"),
         ("--warmup", 10, "seconds of load before halfmq is measured"),
         ("--upstream-warmup", 75, "the same for Apache RocketMQ, whose JVM needs this long"),
@@ -110,8 +110,10 @@ def compare(args: argparse.Namespace, scratch: Path) -> None:
         their_runs: list[Run] = []
         for number in range(1, args.runs + 1):
             progress(f"Run {number} of {args.runs}")
-            our_runs.append(measure(halfmq, args))
-            their_runs.append(measure(upstream, args))
+            with upstream.paused():
+                our_runs.append(measure(halfmq, args))
+            with halfmq.paused():
+                their_runs.append(measure(upstream, args))
 
         progress("Checking that committed messages are delivered")
         delivered = [verify(halfmq, args), verify(upstream, args)]

@@ -10,7 +10,8 @@ import tempfile
 import time
 import urllib.request
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,19 @@ class Server(ABC):
     @abstractmethod
     def client(self, *args: str) -> str:
         """Runs a `halfmq` client command against this server, and returns what it printed."""
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keeps this server's background work and unwritten data out of another's measurement."""
+        pids = self.pids()
+        try:
+            for pid in pids:
+                os.kill(pid, signal.SIGSTOP)
+            os.sync()
+            yield
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGCONT)
 
     def bench(self, *args: str) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(self.client("bench", *args, "--output", "json"))
