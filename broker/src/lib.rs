@@ -58,7 +58,12 @@ impl Broker {
         chores.spawn(link::serve_local(shard.clone(), node.producers().clone()));
         if let Some(address) = node.addresses().cluster {
             let shards = node.shards().clone();
-            chores.spawn(registration::run(shard, shards, address.port()));
+            chores.spawn(registration::run(
+                shard,
+                shards,
+                node.dialer(),
+                address.port(),
+            ));
         }
         Ok(Self {
             node,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
-use halfmq_gateway::{Shards, cluster_channel, cluster_error};
+use halfmq_gateway::{Dialer, Shards, cluster_error};
 use halfmq_protocol::cluster::Registration;
 use halfmq_protocol::cluster::registry_client::RegistryClient;
 use tokio::task::{AbortHandle, JoinSet};
@@ -24,7 +24,7 @@ const RETRY: Duration = Duration::from_millis(250);
 const MAX_NAMESERVER_ADDRESSES: usize = 64;
 
 /// A name stands for all its addresses, as that of a headless Service does.
-pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, port: u16) {
+pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, dialer: Dialer, port: u16) {
     let cluster = shard.config.get().cluster.clone();
     let registration = Registration {
         cluster: cluster.name,
@@ -38,6 +38,7 @@ pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, port: u16) {
     let registrant = Arc::new(Registrant {
         shard,
         shards,
+        dialer,
         registration,
         admitted: AtomicBool::new(false),
     });
@@ -79,6 +80,7 @@ async fn resolve(name: &str) -> anyhow::Result<Vec<SocketAddr>> {
 struct Registrant {
     shard: Arc<Shard>,
     shards: Arc<Shards>,
+    dialer: Dialer,
     registration: Registration,
     /// Whether any nameserver has admitted this process.
     admitted: AtomicBool,
@@ -111,7 +113,7 @@ impl Registrant {
         nameserver: SocketAddr,
         trouble: &mut Option<String>,
     ) -> anyhow::Result<Infallible> {
-        let mut client = RegistryClient::new(cluster_channel(&nameserver.to_string()).await?);
+        let mut client = RegistryClient::new(self.dialer.connect(&nameserver.to_string()).await?);
         let registration = self.registration.clone();
         let beats = IntervalStream::new(tokio::time::interval(EVERY));
         let beats = beats.map(move |_| registration.clone());

@@ -16,7 +16,8 @@ use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use halfmq_engine::{Command, Locator};
 use halfmq_gateway::{LiveConfig, LocalShard, Role};
-use halfmq_protocol::cluster::{Failure, reply, request};
+use halfmq_protocol::admin::ShardStatus;
+use halfmq_protocol::cluster::{Done, Failure, Fault, reply, request};
 use halfmq_protocol::record::Message;
 use halfmq_replication::{Halted, Replica};
 use prost::Message as _;
@@ -93,6 +94,19 @@ impl Shard {
             Kind::ListTransactions(list) => boxed(self.list_transactions(list)),
             Kind::GetTransaction(get) => boxed(async move { self.get_transaction(&get.id).await }),
             Kind::SettleTransaction(settle) => boxed(self.settle(settle)),
+            Kind::Status(_) => boxed(async {
+                Ok(ShardStatus {
+                    shard: self.ids.shard,
+                    term: self.replica.term(),
+                    wanted_replicas: 1,
+                    settled: true,
+                    ..ShardStatus::default()
+                })
+            }),
+            Kind::TransferLeader(to) => boxed(async move {
+                let alone = Failure::new(Fault::NotAllowed, "the shard has only replica 0");
+                (to.replica == 0).then_some(Done {}).ok_or(alone)
+            }),
         }
     }
 

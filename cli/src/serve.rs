@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use halfmq_broker::Broker;
-use halfmq_config::{Config, init_logging};
+use halfmq_config::{Config, init_logging, limits};
 use halfmq_gateway::{LiveConfig, Role};
 use halfmq_nameserver::Nameserver;
 use tokio::signal::unix::{SignalKind, signal};
@@ -29,6 +29,9 @@ pub struct BrokerArgs {
     /// Overrides cluster.shard
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
+    /// Overrides cluster.replica: a number, or a pod name that ends in one, such as shop-shard-0-2
+    #[arg(long, value_name = "N", value_parser = replica)]
+    replica: Option<u32>,
     /// Overrides cluster.advertise
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
@@ -42,6 +45,20 @@ pub struct NameserverArgs {
     /// The config file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+}
+
+fn replica(text: &str) -> Result<u32, String> {
+    let in_pod_name = text.rsplit_once('-').filter(|(set, _)| !set.is_empty());
+    let number = in_pod_name
+        .map_or(text, |(_, ordinal)| ordinal)
+        .parse()
+        .ok();
+    number
+        .filter(|n| limits::REPLICA.contains(n))
+        .ok_or_else(|| {
+            let last = limits::REPLICA.end();
+            format!("use a number from 0 to {last}, or a pod name that ends in a hyphen and one")
+        })
 }
 
 fn override_with<T>(setting: &mut T, flag: Option<T>) {
@@ -66,6 +83,7 @@ pub async fn standalone(args: StandaloneArgs) -> anyhow::Result<()> {
 pub async fn broker(args: BrokerArgs) -> anyhow::Result<()> {
     let config = LiveConfig::load(&args.config, |config| {
         override_with(&mut config.cluster.shard, args.shard);
+        override_with(&mut config.cluster.replica, args.replica);
         override_with(&mut config.cluster.advertise, args.advertise.map(Some));
         override_with(&mut config.data_dir, args.data_dir);
     })?;

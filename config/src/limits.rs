@@ -8,6 +8,13 @@ pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 pub const MAX_POLICIES: usize = 1000;
 pub const MAX_NAMESERVERS: usize = 16;
 pub const SHARDS: RangeInclusive<u32> = 1..=64;
+/// An even number would need as large a majority as the next odd one, and survive no more.
+pub const REPLICAS: [u32; 3] = [1, 3, 5];
+/// A broker's place in its shard.
+pub const REPLICA: RangeInclusive<u32> = 0..=4;
+pub const SEGMENT_SIZE: RangeInclusive<u64> = 4 << 10..=1 << 30;
+/// `minFree` and `retentionSize`.
+pub const DISK_SIZE: RangeInclusive<u64> = 4 << 10..=1 << 50;
 pub const MAX_CHECKS: RangeInclusive<u16> = 1..=1000;
 
 /// `timeout` and `interval`.

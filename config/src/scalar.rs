@@ -92,6 +92,20 @@ pub(crate) fn shard<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error>
     whole_number(Scalar::deserialize(from)?, 0..=limits::SHARDS.end() - 1)
 }
 
+pub(crate) fn bad_replicas(value: impl Display) -> String {
+    format!("{value} is not allowed; use 1, 3 or 5")
+}
+
+pub(crate) fn replicas<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let Scalar(text) = Scalar::deserialize(from)?;
+    text.parse()
+        .map_err(|_| D::Error::custom(bad_replicas(quoted(&text))))
+}
+
+pub(crate) fn replica<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    whole_number(Scalar::deserialize(from)?, limits::REPLICA)
+}
+
 pub(crate) fn socket_address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
     let Scalar(text) = Scalar::deserialize(from)?;
     text.parse().map_err(|_| {

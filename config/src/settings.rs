@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ConfigError, Log, TransactionCheck, duration, file, scalar, validate, yaml};
+use crate::{ConfigError, Log, TransactionCheck, duration, file, scalar, size, validate, yaml};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -17,6 +17,8 @@ pub struct Config {
     #[serde(deserialize_with = "yaml::or_default")]
     pub cluster: Cluster,
     #[serde(deserialize_with = "yaml::or_default")]
+    pub storage: Storage,
+    #[serde(deserialize_with = "yaml::or_default")]
     pub auto_create: AutoCreate,
     #[serde(deserialize_with = "yaml::or_default")]
     pub log: Log,
@@ -25,6 +27,9 @@ pub struct Config {
     /// How long a message is kept after it becomes visible.
     #[serde(with = "duration")]
     pub retention: Duration,
+    /// The most bytes of log that a replica keeps.
+    #[serde(with = "size::optional", skip_serializing_if = "Option::is_none")]
+    pub retention_size: Option<u64>,
 }
 
 impl Config {
@@ -59,10 +64,12 @@ impl Default for Config {
             data_dir: "halfmq-data".into(),
             listen: Listen::default(),
             cluster: Cluster::default(),
+            storage: Storage::default(),
             auto_create: AutoCreate::default(),
             log: Log::default(),
             transaction_check: TransactionCheck::default(),
             retention: Duration::from_hours(72),
+            retention_size: None,
         }
     }
 }
@@ -102,12 +109,20 @@ pub struct Cluster {
     /// This broker's shard, counted from 0.
     #[serde(deserialize_with = "scalar::shard")]
     pub shard: u32,
+    /// The brokers in each shard.
+    #[serde(deserialize_with = "scalar::replicas")]
+    pub replicas: u32,
+    /// This broker's place in its shard, counted from 0. One from `replicas` up is being removed.
+    #[serde(deserialize_with = "scalar::replica")]
+    pub replica: u32,
     /// `HOST:PORT` of the nameservers' cluster ports.
     #[serde(deserialize_with = "yaml::or_default")]
     pub nameservers: Vec<String>,
     /// `HOST:PORT` of this broker's cluster port, as other nodes reach it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advertise: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
 }
 
 impl Default for Cluster {
@@ -116,8 +131,46 @@ impl Default for Cluster {
             name: "DefaultCluster".to_owned(),
             shards: 1,
             shard: 0,
+            replicas: 1,
+            replica: 0,
             nameservers: Vec::new(),
             advertise: None,
+            tls: None,
+        }
+    }
+}
+
+/// The PEM files for mutual TLS between nodes. All three are required.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    /// The cluster's own CA; several while one replaces another.
+    pub ca: PathBuf,
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Tls {
+    /// The DNS name in every node's certificate, whatever its address.
+    pub const NODE_NAME: &str = "halfmq-node";
+}
+
+/// In bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Storage {
+    #[serde(with = "size")]
+    pub segment_size: u64,
+    /// Sends are refused below this. Unset means a tenth of the volume, and at most 1Gi.
+    #[serde(with = "size::optional", skip_serializing_if = "Option::is_none")]
+    pub min_free: Option<u64>,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self {
+            segment_size: 64 << 20,
+            min_free: None,
         }
     }
 }

@@ -6,8 +6,8 @@ use std::net::{SocketAddr, SocketAddrV6};
 use std::ops::RangeInclusive;
 
 use crate::error::quoted;
-use crate::{Cluster, Config, ConfigError, Listen, Policy, TransactionCheck};
-use crate::{duration, limits, names, scalar};
+use crate::{Cluster, Config, ConfigError, Listen, Policy, Tls, TransactionCheck};
+use crate::{duration, limits, names, scalar, size};
 
 pub(crate) fn config(config: &Config) -> Result<(), ConfigError> {
     if config.data_dir.as_os_str().is_empty() {
@@ -15,11 +15,30 @@ pub(crate) fn config(config: &Config) -> Result<(), ConfigError> {
     }
     listen(&config.listen)?;
     cluster(&config.cluster)?;
+    sizes(config)?;
     transaction_check(&config.transaction_check)?;
     at(
         "retention",
         duration::check(config.retention, &limits::RETENTION),
     )
+}
+
+fn sizes(config: &Config) -> Result<(), ConfigError> {
+    let storage = &config.storage;
+    at(
+        "storage.segmentSize",
+        size::check(storage.segment_size, &limits::SEGMENT_SIZE),
+    )?;
+    for (key, bytes) in [
+        ("storage.minFree", storage.min_free),
+        ("retentionSize", config.retention_size),
+    ] {
+        at(
+            key,
+            bytes.map_or(Ok(()), |n| size::check(n, &limits::DISK_SIZE)),
+        )?;
+    }
+    Ok(())
 }
 
 fn listen(listen: &Listen) -> Result<(), ConfigError> {
@@ -59,6 +78,17 @@ fn cluster(cluster: &Cluster) -> Result<(), ConfigError> {
             ),
         ));
     }
+    if !limits::REPLICAS.contains(&cluster.replicas) {
+        return Err(ConfigError::at(
+            "cluster.replicas",
+            scalar::bad_replicas(cluster.replicas),
+        ));
+    }
+    at(
+        "cluster.replica",
+        in_range(cluster.replica, &limits::REPLICA),
+    )?;
+    cluster.tls.as_ref().map_or(Ok(()), tls)?;
     at(
         "cluster.nameservers",
         at_most(cluster.nameservers.len(), limits::MAX_NAMESERVERS),
@@ -74,6 +104,22 @@ fn cluster(cluster: &Cluster) -> Result<(), ConfigError> {
         "cluster.advertise",
         cluster.advertise.as_deref().map_or(Ok(()), host_and_port),
     )
+}
+
+fn tls(tls: &Tls) -> Result<(), ConfigError> {
+    for (key, path) in [
+        ("ca", &tls.ca),
+        ("certificate", &tls.certificate),
+        ("key", &tls.key),
+    ] {
+        if path.as_os_str().is_empty() {
+            return Err(ConfigError::at(
+                "cluster.tls",
+                format!("{key} is missing; name a PEM file for each of ca, certificate and key"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn transaction_check(check: &TransactionCheck) -> Result<(), ConfigError> {

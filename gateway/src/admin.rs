@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use halfmq_config::names;
+use halfmq_config::{limits, names};
 use halfmq_protocol::admin::admin_server::Admin;
 use halfmq_protocol::admin::*;
 use halfmq_protocol::cluster::request::Kind;
@@ -15,6 +15,10 @@ use tonic::{Code, Request, Response, Status};
 use crate::Gateway;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Short, since the status is wanted most when a shard is away.
+const STATUS_PATIENCE: Duration = Duration::from_secs(2);
+/// The replica may have to catch up first, and the gateway to find it afterwards.
+const TRANSFER_PATIENCE: Duration = Duration::from_secs(15);
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -27,7 +31,7 @@ fn status(failure: Failure) -> Status {
         Fault::UnknownTopic | Fault::UnknownGroup | Fault::UnknownTransaction => Code::NotFound,
         Fault::AlreadyExists => Code::AlreadyExists,
         Fault::NotAllowed => Code::FailedPrecondition,
-        Fault::Overloaded => Code::ResourceExhausted,
+        Fault::Overloaded | Fault::DiskFull => Code::ResourceExhausted,
         Fault::Unavailable => Code::Unavailable,
     };
     Status::new(code, failure.message)
@@ -97,6 +101,46 @@ impl Admin for AdminService {
             config_error: config_error.unwrap_or_default(),
             live_shards: self.0.shards.live(),
         }))
+    }
+
+    async fn get_cluster_status(
+        &self,
+        _: Request<GetClusterStatusRequest>,
+    ) -> Reply<ClusterStatus> {
+        let shards = &self.0.shards;
+        let calls = (0..shards.count()).map(|shard| async move {
+            let request = Kind::Status(GetClusterStatusRequest {});
+            let reply = shards.call(shard, request, STATUS_PATIENCE).await;
+            reply.unwrap_or_else(|failure| ShardStatus {
+                shard,
+                error: failure.message,
+                ..ShardStatus::default()
+            })
+        });
+        let shards = join_all(calls).await;
+        Ok(Response::new(ClusterStatus { shards }))
+    }
+
+    async fn transfer_leader(
+        &self,
+        request: Request<TransferLeaderRequest>,
+    ) -> Reply<TransferLeaderResponse> {
+        let (request, shards) = (request.into_inner(), &self.0.shards);
+        let TransferLeaderRequest { shard, replica } = request;
+        let missing = |what: String| {
+            Status::invalid_argument(format!(
+                "there is no {what}; they count from 0, and `halfmq cluster status` lists them"
+            ))
+        };
+        if shard >= shards.count() {
+            return Err(missing(format!("shard {shard}")));
+        }
+        if !limits::REPLICA.contains(&replica) {
+            return Err(missing(format!("replica {replica}")));
+        }
+        let moved = shards.call::<Done>(shard, Kind::TransferLeader(request), TRANSFER_PATIENCE);
+        moved.await.map_err(status)?;
+        Ok(Response::new(TransferLeaderResponse {}))
     }
 
     async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Reply<Topic> {

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use crate::live_config::LiveConfig;
 pub use crate::producers::{ProducerFeed, Producers};
-pub use crate::server::{Addresses, Node, cluster_channel, cluster_error};
+pub use crate::server::{Addresses, Dialer, Node, cluster_error};
 pub use crate::shards::{LINK_BATCH_BYTES, LINK_MAX_BYTES, LocalShard, MAX_CALLS, Shards};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use halfmq_config::Config;
+use halfmq_config::{Cluster, Config};
 use parking_lot::RwLock;
 
 /// Polled, because Kubernetes updates a mounted ConfigMap by swapping a link in its path.
@@ -106,7 +106,7 @@ impl LiveConfig {
                 self.apply(&config);
                 tracing::info!(%path, hash, "config reloaded");
                 if with_live_settings(&file.config, &config) != config {
-                    tracing::warn!(%path, "dataDir, listen, cluster and log change only at a restart");
+                    tracing::warn!(%path, "dataDir, listen, storage, log and all of cluster but replicas change only at a restart");
                 }
                 let mut state = self.state.write();
                 (state.hash, state.error) = (hash, None);
@@ -121,6 +121,11 @@ impl LiveConfig {
 
 fn with_live_settings(base: &Config, new: &Config) -> Config {
     Config {
+        cluster: Cluster {
+            replicas: new.cluster.replicas,
+            ..base.cluster.clone()
+        },
+        retention_size: new.retention_size,
         transaction_check: new.transaction_check.clone(),
         retention: new.retention,
         auto_create: new.auto_create.clone(),

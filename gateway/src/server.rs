@@ -1,6 +1,7 @@
 //! A node's ports, from binding to draining.
 
 mod accept;
+mod dialer;
 mod http;
 mod limits;
 
@@ -15,10 +16,11 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::service::Routes;
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+pub use self::dialer::Dialer;
 use self::http::Probes;
 use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES, SizedMessaging};
 use crate::admin::AdminService;
@@ -44,6 +46,7 @@ pub struct Addresses {
 pub struct Node {
     gateway: Arc<Gateway>,
     addresses: Addresses,
+    dialer: Dialer,
     probes: Arc<Probes>,
     health: HealthReporter,
     listeners: Option<(TcpListener, Option<TcpListener>)>,
@@ -57,17 +60,6 @@ async fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
             "cannot listen on {address}; free that port, or set listen.{key} in the config file"
         )
     })
-}
-
-/// Connects to another node's cluster port.
-pub async fn cluster_channel(address: &str) -> anyhow::Result<Channel> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))?
-        .connect_timeout(CLUSTER_PING)
-        .http2_keep_alive_interval(CLUSTER_PING)
-        .keep_alive_timeout(CLUSTER_PING)
-        .initial_stream_window_size(CLUSTER_WINDOW_BYTES)
-        .initial_connection_window_size(CLUSTER_WINDOW_BYTES);
-    Ok(endpoint.connect().await?)
 }
 
 /// Why a call to another node failed, without tonic's wrapping around that node's own words.
@@ -106,18 +98,19 @@ impl Node {
         tokio::spawn(until_stopped().run_until_cancelled_owned(probes.clone().serve(http)));
         tokio::spawn(until_stopped().run_until_cancelled_owned(config.clone().follow()));
 
-        let producers = Producers::new();
+        let (producers, dialer) = (Producers::new(), Dialer::default());
         let local = (role != Role::Nameserver).then_some(settings.cluster.shard);
         let gateway = Arc::new(Gateway {
             role,
             config,
-            shards: Shards::start(&settings.cluster, local, &producers, &stopped),
+            shards: Shards::start(&settings.cluster, local, &producers, &dialer, &stopped),
             producers,
             draining: stopped.child_token(),
         });
         Ok(Self {
             gateway,
             addresses,
+            dialer,
             probes,
             health: HealthReporter::new(),
             listeners: Some((grpc, cluster)),
@@ -222,6 +215,10 @@ impl Node {
 
     pub fn addresses(&self) -> Addresses {
         self.addresses
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        self.dialer.clone()
     }
 
     pub fn draining(&self) -> CancellationToken {

@@ -17,6 +17,7 @@ pub use self::calls::MAX_CALLS;
 use self::link::Link;
 pub use self::link::{LINK_BATCH_BYTES, LINK_MAX_BYTES};
 use crate::producers::Producers;
+use crate::server::Dialer;
 
 /// The shard that this process leads.
 pub trait LocalShard: Send + Sync {
@@ -37,6 +38,7 @@ impl Shards {
         cluster: &Cluster,
         local: Option<u32>,
         producers: &Arc<Producers>,
+        dialer: &Dialer,
         stopped: &CancellationToken,
     ) -> Arc<Self> {
         let reach = |shard| {
@@ -47,7 +49,7 @@ impl Shards {
             tokio::spawn(
                 stopped
                     .clone()
-                    .run_until_cancelled_owned(link.clone().run()),
+                    .run_until_cancelled_owned(link.clone().run(dialer.clone())),
             );
             Reach::Remote(link)
         };

@@ -42,4 +42,5 @@ replies! {
     Groups(admin::ListGroupsResponse),
     Transactions(admin::ListTransactionsResponse),
     Transaction(admin::Transaction),
+    Status(admin::ShardStatus),
 }

@@ -37,6 +37,7 @@ pub(super) fn from_failure(failure: Failure) -> Status {
         Fault::WrongType => Code::MessagePropertyConflictWithType,
         Fault::AlreadyExists | Fault::NotAllowed => Code::PreconditionFailed,
         Fault::Overloaded => Code::TooManyRequests,
+        Fault::DiskFull => Code::Forbidden,
         Fault::Unavailable => Code::HaNotAvailable,
     };
     status(code, failure.message)

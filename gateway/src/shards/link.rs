@@ -13,7 +13,7 @@ use tonic::Streaming;
 
 use super::calls::Calls;
 use crate::producers::Producers;
-use crate::server::{cluster_channel, cluster_error};
+use crate::server::{Dialer, cluster_error};
 
 /// A batch takes no more once it has this much.
 pub const LINK_BATCH_BYTES: usize = 1 << 20;
@@ -62,7 +62,7 @@ impl Link {
         self.connected.load(Ordering::Relaxed)
     }
 
-    pub async fn run(self: Arc<Self>) {
+    pub async fn run(self: Arc<Self>, dialer: Dialer) {
         let (shard, mut moves) = (self.hello.shard, self.leader.subscribe());
         let mut reported = false;
         loop {
@@ -71,7 +71,7 @@ impl Link {
                 continue;
             };
             let ended = tokio::select! {
-                ended = self.converse(&address) => ended,
+                ended = self.converse(&dialer, &address) => ended,
                 _ = moves.changed() => Ok(()),
             };
             if self.connected.swap(false, Ordering::Relaxed) {
@@ -89,14 +89,14 @@ impl Link {
     }
 
     /// Returns only with the reason why the connection ended.
-    async fn converse(&self, address: &str) -> anyhow::Result<()> {
+    async fn converse(&self, dialer: &Dialer, address: &str) -> anyhow::Result<()> {
         let (batches, outbound) = mpsc::channel(1);
         let hello = Some(self.hello.clone());
         batches.try_send(ToShard {
             hello,
             ..ToShard::default()
         })?;
-        let client = ShardClient::new(cluster_channel(address).await?);
+        let client = ShardClient::new(dialer.connect(address).await?);
         let mut client = client.max_decoding_message_size(LINK_MAX_BYTES);
         let link = client.link(ReceiverStream::new(outbound));
         let inbound = tokio::time::timeout(HELLO_TIMEOUT, link).await??;

@@ -94,6 +94,7 @@ fn config(
             policies,
         },
         retention: parse_duration("retention", &spec.retention)?,
+        ..Config::default()
     })
 }
 
