@@ -16,7 +16,7 @@ RUN --mount=type=cache,id=halfmq-registry,target=/usr/local/cargo/registry,shari
     find . -path ./target -prune -o -type f -exec touch {} + \
     && triple="$(rustc --print host-tuple)" \
     && RUSTFLAGS='-C target-feature=+crt-static' \
-       cargo build --release --locked --workspace --bins --target "$triple" \
+       cargo build --release --locked --workspace --bin halfmq --bin halfmq-operator --target "$triple" \
     && install -D --strip --target-directory /out \
        "target/$triple/release/halfmq" "target/$triple/release/halfmq-operator"
 

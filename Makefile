@@ -72,7 +72,7 @@ debug:
 
 # The one release build, which images and benchmarks share. The Dockerfile uses the same flags.
 static:
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --bins --target $(TRIPLE)
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --bin halfmq --bin halfmq-operator --target $(TRIPLE)
 
 # Stripped copies, for the Dockerfile's `binaries` build context.
 binaries: static

@@ -1,0 +1,24 @@
+//! P2: a half is invisible until it is committed, and for ever if it is rolled back. Neither is a
+//! message visible that was refused or never sent.
+
+use super::{Findings, View};
+
+pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
+    let facts = view.facts;
+    for copy in &view.seen {
+        let message = facts.message(copy.key);
+        if message.copies() == (0, 0) {
+            found.leaked(copy.key, format_args!("is visible: {message:?}"));
+        }
+    }
+    for delivery in &facts.deliveries {
+        let (key, at) = (delivery.copy.key, delivery.at);
+        if let Some(from) = facts.message(key).visible_from().filter(|from| at < *from) {
+            let what = format_args!("was delivered at {at}, before its commit began at {from}");
+            found.leaked(key, what);
+        }
+    }
+    for id in &facts.strangers {
+        found.broken(format_args!("nobody sent message {id:?}"));
+    }
+}

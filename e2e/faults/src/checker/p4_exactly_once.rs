@@ -1,0 +1,53 @@
+//! P4: a commit or a send puts one copy in a queue, a re-sent half is the same transaction, and
+//! consumers get every message at least once.
+
+use std::time::Duration;
+
+use super::{Findings, View};
+
+const RESEND_WINDOW: Duration = Duration::from_secs(60);
+
+pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
+    let (facts, rules) = (view.facts, &view.facts.rules);
+    let mut places = vec![0usize; facts.messages.len()];
+    for copy in view.seen.iter().filter(|it| it.intact) {
+        places[copy.key.0 as usize] += 1;
+    }
+    // For this long, a half that nobody decides is certainly still pending.
+    let window = RESEND_WINDOW.min(rules.timeout + rules.interval * rules.max_checks);
+    for ((key, message), places) in facts.keyed().zip(places) {
+        if places > message.copies().1.max(1) {
+            found.doubled(key, format_args!("is in {places} places: {message:?}"));
+        }
+        let transactions = &message.transactions;
+        if transactions.len() > message.sends.possible as usize {
+            let what = format_args!("has more transactions than sends: {message:?}");
+            found.doubled(key, what);
+        }
+        let early = transactions
+            .iter()
+            .flat_map(|it| it.acknowledged)
+            .filter(|&at| {
+                let decided = transactions.iter().flat_map(|it| it.decided_from()).min();
+                let begun = message.sends.begun.unwrap_or(at);
+                facts.at_most_between(begun, at) < window && decided.is_none_or(|from| at < from)
+            });
+        if early.count() > 1 {
+            found.doubled(
+                key,
+                format_args!("was re-sent, and got a new id: {message:?}"),
+            );
+        }
+    }
+
+    for &group in &facts.drained_groups {
+        let deliveries = facts.deliveries.iter().filter(|it| it.group == group);
+        let mut delivered = Vec::from_iter(deliveries.map(|it| it.copy.place));
+        delivered.sort_unstable();
+        for copy in &view.seen {
+            if delivered.binary_search(&copy.place).is_err() {
+                found.lost(copy.key, format_args!("never reached group {group}"));
+            }
+        }
+    }
+}
