@@ -49,6 +49,8 @@ pub struct Topic {
     pub id: TopicId,
     pub name: String,
     pub kind: TopicKind,
+    /// Later than that of any deleted topic of this name, whatever the shards' clocks say.
+    pub created_ms: u64,
     pub queues: Vec<Queue>,
     pub totals: Totals,
     /// A deleted topic has no name any more, and stays only until cuts have emptied its queues.
@@ -204,6 +206,7 @@ impl<K: Kv> Engine<K> {
         self.catalog.topic_ids.insert(name.clone(), id);
         let topic = Topic {
             id,
+            created_ms: self.meta.time_ms.max(self.bars.earliest_ms(&name)),
             name,
             kind: TopicKind::Any,
             queues: Vec::new(),

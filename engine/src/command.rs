@@ -82,6 +82,18 @@ pub enum Command {
     Cut {
         before_ms: u64,
     },
+    /// Creates a topic that another shard has, unless it exists or is barred.
+    AdoptTopic {
+        name: String,
+        kind: TopicKind,
+        queues: u16,
+        created_ms: u64,
+    },
+    /// From now on, no topic of this name that was created by this time is adopted.
+    BarTopic {
+        name: String,
+        through_ms: u64,
+    },
 }
 
 /// What the engine knows of a message.

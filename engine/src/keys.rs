@@ -39,6 +39,8 @@ pub(crate) enum Table {
     Pages = 11,
     /// locator → `Transaction`
     Transactions = 12,
+    /// topic name → `Bar`
+    Bars = 13,
 }
 
 #[derive(Clone)]

@@ -4,6 +4,7 @@
 //! clock, no config and no message body, so one log always gives one state. Whatever depends on
 //! those (a check, a parking, a retention cut) reaches it as a [`Command`] that the leader logged.
 
+mod adoption;
 mod catalog;
 mod command;
 mod ids;

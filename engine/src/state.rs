@@ -4,6 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use crate::adoption::Bars;
 use crate::catalog::Catalog;
 use crate::command::{Applied, Command, Event, Refusal, Reply};
 use crate::ids::Locator;
@@ -18,6 +19,7 @@ pub struct Engine<K> {
     pub(crate) kv: K,
     pub(crate) meta: Meta,
     pub(crate) catalog: Catalog,
+    pub(crate) bars: Bars,
     pub(crate) progress: ProgressTable,
     pub(crate) requests: Requests,
     pub(crate) events: Vec<Event>,
@@ -64,6 +66,7 @@ impl<K: Kv> Engine<K> {
         Ok(Self {
             meta: meta.map_or_else(|| Ok(Meta::default()), |row| decode(&row))?,
             catalog: Catalog::load(&kv)?,
+            bars: Bars::load(&kv)?,
             progress: ProgressTable::load(&kv)?,
             requests: Requests::load(&kv)?,
             events: Vec::new(),
@@ -135,6 +138,13 @@ impl<K: Kv> Engine<K> {
                 offsets,
             } => self.ack(subscription, &offsets),
             Command::Cut { before_ms } => self.cut(before_ms),
+            Command::AdoptTopic {
+                name,
+                kind,
+                queues,
+                created_ms,
+            } => self.adopt_topic(name, kind, queues, created_ms),
+            Command::BarTopic { name, through_ms } => self.bar_topic(name, through_ms),
         }
     }
 

@@ -102,6 +102,16 @@ fn history() -> Vec<Command> {
         },
         Command::DeleteTopic { topic: TOPIC },
         Command::Cut { before_ms: 23_000 },
+        Command::BarTopic {
+            name: "gone".into(),
+            through_ms: 500,
+        },
+        Command::AdoptTopic {
+            name: "gone".into(),
+            kind: TopicKind::Normal,
+            queues: 1,
+            created_ms: 501,
+        },
     ]);
     history
 }

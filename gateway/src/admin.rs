@@ -9,7 +9,7 @@ use halfmq_config::{limits, names};
 use halfmq_protocol::admin::admin_server::Admin;
 use halfmq_protocol::admin::*;
 use halfmq_protocol::cluster::request::Kind;
-use halfmq_protocol::cluster::{Done, Failure, Fault};
+use halfmq_protocol::cluster::{self, Done, Failure, Fault};
 use tonic::{Code, Request, Response, Status};
 
 use crate::Gateway;
@@ -53,6 +53,7 @@ fn merge(parts: impl IntoIterator<Item = Topic>) -> Vec<Topic> {
         topic.pending += part.pending;
         topic.parked += part.parked;
         topic.conflicted += part.conflicted;
+        topic.created_ms = topic.created_ms.max(part.created_ms);
         let times = [topic.oldest_pending_ms, part.oldest_pending_ms];
         topic.oldest_pending_ms = times.into_iter().filter(|ms| *ms > 0).min().unwrap_or(0);
     }
@@ -60,24 +61,30 @@ fn merge(parts: impl IntoIterator<Item = Topic>) -> Vec<Topic> {
 }
 
 impl AdminService {
-    async fn whole_topic(&self, request: Kind) -> Reply<Topic> {
-        let parts = self.0.shards.call_all::<Topic>(request, PATIENCE).await;
-        let topic = merge(parts.map_err(status)?).pop();
-        Ok(Response::new(topic.unwrap_or_default()))
+    async fn part_of(&self, shard: u32, name: &str) -> Result<Topic, Failure> {
+        let describe = Kind::DescribeTopic(DescribeTopicRequest { name: name.into() });
+        self.0.shards.call(shard, describe, PATIENCE).await
     }
 
-    /// Asks every shard about a topic that an unfinished create or delete may have left on only some.
-    async fn where_it_exists<T>(&self, request: Kind) -> Result<Vec<T>, Status>
-    where
-        T: TryFrom<halfmq_protocol::cluster::reply::Kind, Error = Failure>,
-    {
-        let shards = &self.0.shards;
-        let calls = (0..shards.count()).map(|shard| shards.call(shard, request.clone(), PATIENCE));
-        let mut replies = join_all(calls).await;
-        if replies.iter().any(Result::is_ok) {
-            replies.retain(|reply| !matches!(reply, Err(f) if f.fault() == Fault::UnknownTopic));
+    /// Some shards may lack the topic, but all must answer.
+    async fn whole_topic(&self, name: &str) -> Result<Topic, Status> {
+        let parts = (0..self.0.shards.count()).map(|shard| self.part_of(shard, name));
+        let (mut found, mut unknown) = (Vec::new(), Failure::default());
+        for part in join_all(parts).await {
+            match part {
+                Ok(part) => found.push(part),
+                Err(failure) if failure.fault() == Fault::UnknownTopic => unknown = failure,
+                Err(failure) => return Err(status(failure)),
+            }
         }
-        replies.into_iter().map(|r| r.map_err(status)).collect()
+        merge(found).pop().ok_or_else(|| status(unknown))
+    }
+
+    /// A live shard that has the topic.
+    async fn holder_of(&self, name: &str) -> Option<u32> {
+        let live = self.0.shards.live();
+        let parts = join_all(live.iter().map(|shard| self.part_of(*shard, name))).await;
+        parts.iter().position(Result::is_ok).map(|at| live[at])
     }
 
     async fn one_transaction(&self, id: &str, request: Kind) -> Reply<Transaction> {
@@ -146,7 +153,15 @@ impl Admin for AdminService {
     async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Reply<Topic> {
         let request = request.into_inner();
         check_topic(&request.name)?;
-        self.whole_topic(Kind::CreateTopic(request)).await
+        let (shards, create) = (&self.0.shards, || Kind::CreateTopic(request.clone()));
+        // Settings that the existing topic refuses must not reach a shard that lacks it.
+        if let Some(holder) = self.holder_of(&request.name).await {
+            let created = shards.call::<Topic>(holder, create(), PATIENCE).await;
+            created.map_err(status)?;
+        }
+        let parts = shards.call_all::<Topic>(create(), PATIENCE).await;
+        let topic = merge(parts.map_err(status)?).pop();
+        Ok(Response::new(topic.unwrap_or_default()))
     }
 
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {
@@ -160,7 +175,7 @@ impl Admin for AdminService {
     async fn describe_topic(&self, request: Request<DescribeTopicRequest>) -> Reply<Topic> {
         let request = request.into_inner();
         check_topic(&request.name)?;
-        self.whole_topic(Kind::DescribeTopic(request)).await
+        self.whole_topic(&request.name).await.map(Response::new)
     }
 
     async fn delete_topic(
@@ -170,21 +185,29 @@ impl Admin for AdminService {
         let request = request.into_inner();
         check_topic(&request.name)?;
         // Each shard checks this too, but one must not delete its part while another refuses.
-        let name = request.name.clone();
-        let describe = Kind::DescribeTopic(DescribeTopicRequest { name });
-        let parts: Vec<Topic> = self.where_it_exists(describe).await?;
-        let unsettled: u64 = parts
-            .iter()
-            .map(|t| t.pending + t.parked + t.conflicted)
-            .sum();
+        let topic = self.whole_topic(&request.name).await?;
+        let unsettled = topic.pending + topic.parked + topic.conflicted;
         if unsettled > 0 {
             return Err(Status::failed_precondition(format!(
                 "the topic has {unsettled} pending, parked or conflicted transactions; \
                  settle them first"
             )));
         }
-        self.where_it_exists::<Done>(Kind::DeleteTopic(request))
-            .await?;
+        let delete = Kind::DeleteTopic(cluster::DeleteTopicRequest {
+            name: request.name,
+            created_ms: topic.created_ms,
+        });
+        let shards = &self.0.shards;
+        let calls = (0..shards.count()).map(|shard| shards.call(shard, delete.clone(), PATIENCE));
+        for deleted in join_all(calls).await {
+            let _: Done = deleted.map_err(|mut failure| {
+                if shards.count() > 1 {
+                    failure.message += "; other shards may have deleted their part, \
+                                        so delete the topic again or create it again";
+                }
+                status(failure)
+            })?;
+        }
         Ok(Response::new(DeleteTopicResponse {}))
     }
 
@@ -226,8 +249,15 @@ impl Admin for AdminService {
             shard = shards.owner_of(&token).ok_or_else(bad)?;
             request.page_token = token.split_once('-').ok_or_else(bad)?.1.to_owned();
         }
+        let topic = request.topic.clone();
         let page = shards.call(shard, Kind::ListTransactions(request), PATIENCE);
-        let mut page: ListTransactionsResponse = page.await.map_err(status)?;
+        let mut page = match page.await {
+            Err(failure) if failure.fault() == Fault::UnknownTopic => {
+                self.whole_topic(&topic).await?;
+                ListTransactionsResponse::default()
+            }
+            page => page.map_err(status)?,
+        };
         if !page.next_page_token.is_empty() {
             page.next_page_token = format!("{shard}-{}", page.next_page_token);
         } else if shard + 1 < shards.count() {

@@ -2,6 +2,8 @@
 
 mod calls;
 mod link;
+mod receive;
+mod supply;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -16,8 +18,11 @@ use tokio_util::sync::CancellationToken;
 pub use self::calls::MAX_CALLS;
 use self::link::Link;
 pub use self::link::{LINK_BATCH_BYTES, LINK_MAX_BYTES};
+use self::supply::Absent;
 use crate::producers::Producers;
 use crate::server::Dialer;
+
+const LIVENESS_TICK: Duration = Duration::from_millis(100);
 
 /// The shard that this process leads.
 pub trait LocalShard: Send + Sync {
@@ -30,7 +35,10 @@ enum Reach {
     Remote(Arc<Link>),
 }
 
-pub struct Shards(Vec<Reach>);
+pub struct Shards {
+    reach: Vec<Reach>,
+    absent: Absent,
+}
 
 impl Shards {
     /// Keeps a link to every shard but `local`, until `stopped`.
@@ -53,11 +61,14 @@ impl Shards {
             );
             Reach::Remote(link)
         };
-        Arc::new(Self((0..cluster.shards).map(reach).collect()))
+        Arc::new(Self {
+            reach: (0..cluster.shards).map(reach).collect(),
+            absent: Absent::default(),
+        })
     }
 
     pub fn set_local(&self, shard: Arc<dyn LocalShard>) {
-        for reach in &self.0 {
+        for reach in &self.reach {
             if let Reach::Local(slot) = reach {
                 slot.get_or_init(|| shard.clone());
             }
@@ -67,7 +78,7 @@ impl Shards {
     /// Says where shards' leaders are. A shard that is left out is tried where it last was.
     pub fn locate(&self, leaders: &HashMap<u32, Leader>) {
         for (shard, leader) in leaders {
-            if let Some(Reach::Remote(link)) = self.0.get(*shard as usize) {
+            if let Some(Reach::Remote(link)) = self.reach.get(*shard as usize) {
                 link.move_to(leader);
             }
         }
@@ -79,12 +90,21 @@ impl Shards {
             Reach::Local(slot) => slot.get().is_some(),
             Reach::Remote(link) => link.is_connected(),
         };
-        let shards = (0..).zip(&self.0).filter(|(_, reach)| is_live(reach));
+        let shards = (0..).zip(&self.reach).filter(|(_, reach)| is_live(reach));
         shards.map(|(shard, _)| shard).collect()
     }
 
+    /// Resolves once this shard is away while another is live, so that a request which any shard
+    /// can serve need not wait for it.
+    pub(crate) async fn left_behind(&self, shard: u32) {
+        let is_behind = |live: Vec<u32>| !live.is_empty() && !live.contains(&shard);
+        while !is_behind(self.live()) {
+            tokio::time::sleep(LIVENESS_TICK).await;
+        }
+    }
+
     pub(crate) fn count(&self) -> u32 {
-        self.0.len() as u32
+        self.reach.len() as u32
     }
 
     /// A half always goes to the shard of its hash, so that a client's retry cannot open a second
@@ -122,7 +142,7 @@ impl Shards {
             Failure::new(Fault::Unavailable, message)
         };
         // Boxed, because every layer above would hold and copy the request several times over.
-        let call = match self.0.get(shard as usize) {
+        let call = match self.reach.get(shard as usize) {
             Some(Reach::Remote(link)) => Box::pin(link.calls.call(request)),
             Some(Reach::Local(slot)) if let Some(local) = slot.get() => local.call(request),
             _ => Box::pin(std::future::ready(Err(unavailable("is not serving")))),

@@ -88,8 +88,12 @@ impl Shard {
                 })
             }));
             let deliveries = self.deliver(&taken, &request.tags).await?;
-            if !deliveries.is_empty() {
-                return Ok(Received { deliveries });
+            let available = request.max_messages == 0 && taken.left_some;
+            if available || !deliveries.is_empty() {
+                return Ok(Received {
+                    deliveries,
+                    available,
+                });
             }
             try_join_all(skips).await.or_fail()?;
 

@@ -35,6 +35,8 @@ pub(super) struct Taken {
     pub next_return_ms: Option<u64>,
     /// The pass ran out of budget, so there may be more to take at once.
     pub unfinished: bool,
+    /// The pass ended at a matching message that there was no room for.
+    pub left_some: bool,
     bytes: u64,
     scanned: usize,
 }
@@ -102,6 +104,7 @@ impl Pass<'_> {
         let bytes = taken.bytes + u64::from(entry.bytes);
         let first = taken.leased.is_empty();
         if taken.leased.len() >= wanted.max_messages || (bytes > BATCH_BYTES && !first) {
+            taken.left_some = true;
             return false;
         }
         taken.bytes = bytes;

@@ -7,7 +7,7 @@ use halfmq_gateway::Role;
 use halfmq_protocol::admin::{
     CreateTopicRequest, Group, ListGroupsResponse, ListTopicsResponse, Topic, TopicType,
 };
-use halfmq_protocol::cluster::{Done, Failure, Fault};
+use halfmq_protocol::cluster::{DeleteTopicRequest, Done, Failure, Fault};
 use halfmq_replication::ShardEngine;
 
 use super::Shard;
@@ -30,7 +30,20 @@ fn describe(engine: &mut ShardEngine, id: TopicId) -> io::Result<Option<Topic>> 
         parked: topic.count(Listed::Parked),
         conflicted: topic.count(Listed::Conflicted),
         oldest_pending_ms,
+        created_ms: topic.created_ms,
     }))
+}
+
+fn kind_of(topic_type: i32) -> Result<TopicKind, Failure> {
+    match TopicType::try_from(topic_type) {
+        Ok(TopicType::Any) => Ok(TopicKind::Any),
+        Ok(TopicType::Normal) => Ok(TopicKind::Normal),
+        Ok(TopicType::Transaction) => Ok(TopicKind::Transaction),
+        Err(_) => {
+            let message = "this broker does not know that topic type; upgrade it";
+            Err(Failure::new(Fault::Invalid, message))
+        }
+    }
 }
 
 impl Shard {
@@ -43,8 +56,21 @@ impl Shard {
         found.ok_or_else(|| unknown_topic(name))
     }
 
-    /// Creates the topic on its first use, where the config allows that.
+    /// One of several shards creates nothing here: the gateway first asks the others for the topic.
     pub(super) async fn topic_for_use(&self, name: &str) -> Result<(TopicId, TopicKind), Failure> {
+        match self.find_topic(name) {
+            Err(_) if self.config.get().cluster.shards == 1 => self.find_or_create(name).await,
+            found => found,
+        }
+    }
+
+    pub(super) async fn auto_create_topic(&self, name: String) -> Result<Topic, Failure> {
+        self.find_or_create(&name).await?;
+        self.describe_topic(&name)
+    }
+
+    /// Creates the topic on its first use, where the config allows that.
+    async fn find_or_create(&self, name: &str) -> Result<(TopicId, TopicKind), Failure> {
         let found = self.find_topic(name);
         let by_default = self.role == Role::Standalone;
         if found.is_ok() || !self.config.get().auto_create.topics.unwrap_or(by_default) {
@@ -63,11 +89,14 @@ impl Shard {
     }
 
     pub(super) async fn group_for_use(&self, name: &str) -> Result<GroupId, Failure> {
-        let find = || self.replica.engine().group_named(name);
-        if find().is_none() && self.config.get().auto_create.groups {
+        if self.find_group(name).is_err() && self.config.get().auto_create.groups {
             self.create_group(name.to_owned()).await?;
         }
-        find().ok_or_else(|| {
+        self.find_group(name)
+    }
+
+    pub(super) fn find_group(&self, name: &str) -> Result<GroupId, Failure> {
+        self.replica.engine().group_named(name).ok_or_else(|| {
             let message = format!(
                 "the consumer group {name} does not exist; create it with `halfmq group create`"
             );
@@ -81,15 +110,7 @@ impl Shard {
     }
 
     pub(super) async fn create_topic(&self, create: CreateTopicRequest) -> Result<Topic, Failure> {
-        let kind = match TopicType::try_from(create.r#type) {
-            Ok(TopicType::Any) => TopicKind::Any,
-            Ok(TopicType::Normal) => TopicKind::Normal,
-            Ok(TopicType::Transaction) => TopicKind::Transaction,
-            Err(_) => {
-                let message = "this broker does not know that topic type; upgrade it";
-                return Err(Failure::new(Fault::Invalid, message));
-            }
-        };
+        let kind = kind_of(create.r#type)?;
         let queues = match create.queues {
             0 => DEFAULT_QUEUES,
             queues => queues.try_into().unwrap_or(u16::MAX),
@@ -110,6 +131,24 @@ impl Shard {
         });
         proposal.await.or_fail_on(&create.name)?;
         self.describe_topic(&create.name)
+    }
+
+    pub(super) async fn adopt_topic(&self, topic: Topic) -> Result<Done, Failure> {
+        let (name, created_ms) = (&topic.name, topic.created_ms);
+        if self.find_topic(name).is_ok() {
+            return Ok(Done {});
+        }
+        // The engine checks this too, but a refusal there would grow the log.
+        if self.replica.engine().is_barred(name, created_ms) {
+            return Err(unknown_topic(name));
+        }
+        let proposal = self.replica.propose(&Command::AdoptTopic {
+            name: name.clone(),
+            kind: kind_of(topic.r#type)?,
+            queues: topic.queues.try_into().unwrap_or(u16::MAX),
+            created_ms,
+        });
+        proposal.await.or_fail_on(name).map(|_| Done {})
     }
 
     pub(super) fn describe_topic(&self, name: &str) -> Result<Topic, Failure> {
@@ -134,8 +173,17 @@ impl Shard {
         Ok(ListTopicsResponse { topics })
     }
 
-    pub(super) async fn delete_topic(&self, name: &str) -> Result<Done, Failure> {
-        let (topic, _) = self.find_topic(name)?;
+    pub(super) async fn delete_topic(&self, delete: DeleteTopicRequest) -> Result<Done, Failure> {
+        let name = &delete.name;
+        // First, so that no adoption can follow the look below.
+        let proposal = self.replica.propose(&Command::BarTopic {
+            name: name.clone(),
+            through_ms: delete.created_ms,
+        });
+        proposal.await.or_fail_on(name)?;
+        let Ok((topic, _)) = self.find_topic(name) else {
+            return Ok(Done {});
+        };
         let proposal = self.replica.propose(&Command::DeleteTopic { topic });
         proposal.await.or_fail_on(name)?;
         self.consumers.forget(topic);

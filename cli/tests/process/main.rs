@@ -9,4 +9,5 @@ mod decisions;
 mod lifecycle;
 mod refusals;
 mod reload;
+mod shards;
 mod support;

@@ -84,7 +84,8 @@ fn deliver(topic: &Resource, request: &ReceiveMessageRequest, delivery: Delivery
 }
 
 impl Gateway {
-    /// Serves every queue of the named broker, as upstream does: some clients only ask for queue 0.
+    /// Serves every queue of every shard, whichever is named: a client polls one queue at a time,
+    /// and some never learn of a shard that was not in their first route.
     pub(super) async fn receive(
         &self,
         caller: &Caller,
@@ -95,9 +96,10 @@ impl Gateway {
         }
         let queue = request.message_queue.take().unwrap_or_default();
         let shard = shard_named(&queue.broker.unwrap_or_default().name);
-        let shard = shard.filter(|shard| *shard < self.shards.count());
-        let why = "the queue names no broker of this cluster; take it from the topic's route";
-        let shard = shard.ok_or_else(|| status(Code::BadRequest, why))?;
+        if shard.is_none_or(|shard| shard >= self.shards.count()) {
+            let why = "the queue names no broker of this cluster; take it from the topic's route";
+            return Err(status(Code::BadRequest, why));
+        }
         if request.batch_size < 1 {
             return Err(status(Code::BadRequest, "ask for at least one message"));
         }
@@ -122,9 +124,7 @@ impl Gateway {
             ..Resource::default()
         };
 
-        let call = self
-            .shards
-            .call(shard, Kind::Receive(receive), caller.patience);
+        let call = self.shards.receive(receive, caller.patience);
         let received = self.draining.run_until_cancelled(call).await;
         let received: Received = received
             .transpose()

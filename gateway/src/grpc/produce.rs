@@ -43,7 +43,9 @@ impl Gateway {
         let hash = xxh3_64(message_id.as_bytes());
         send.queue = u32::from((hash >> 32) as u16);
         let shard = self.shards.for_message(hash as u32, send.half);
-        let sent = self.shards.call(shard, Kind::Send(send), caller.patience);
+        let sent = self
+            .shards
+            .call_supplied(shard, Kind::Send(send), caller.patience);
         let (status, sent): (_, Sent) = split(sent.await.map_err(from_failure));
         SendResultEntry {
             status,

@@ -1,13 +1,18 @@
 //! Routes echo the address that the client dialled. Its sessions then stay on that node and
 //! outlive any broker, and one reachable address is all that a client needs.
 
-use futures::future::join_all;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use halfmq_protocol::admin::{Topic, TopicType};
 use halfmq_protocol::cluster::request::Kind;
 use halfmq_protocol::rocketmq::{
     Broker, Code, Endpoints, MessageQueue, MessageType, Permission, QueryRouteRequest, Status,
 };
 use prost::Message;
+use tokio::time::{Instant, timeout_at};
 
 use super::caller::Caller;
 use super::status::{from_failure, status, topic_name};
@@ -15,6 +20,8 @@ use crate::Gateway;
 
 /// Each queue of a route repeats the request's endpoints and topic.
 const MAX_ECHOED_BYTES: usize = 1024;
+/// How long a route waits for a silent shard, once another has answered.
+const STRAGGLER_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) fn shard_named(broker_name: &str) -> Option<u32> {
     broker_name.strip_prefix("shard-")?.parse().ok()
@@ -37,27 +44,46 @@ impl Gateway {
             return Err(status(Code::IllegalAccessPoint, message));
         }
 
-        let live = self.shards.live();
-        let ask = |shard: &u32| {
-            self.shards
-                .call(*shard, Kind::Route(name.clone()), caller.patience)
+        let parts = self.routable(name, caller.patience).await?.into_iter();
+        let queues = parts.flat_map(|(shard, topic)| queues_of(shard, &topic, &request));
+        Ok(queues.collect())
+    }
+
+    /// The shards that answer for the topic. While none is live, it waits for the first.
+    async fn routable(
+        &self,
+        name: String,
+        patience: Duration,
+    ) -> Result<BTreeMap<u32, Topic>, Status> {
+        let shards = &self.shards;
+        let ask = async |shard| {
+            let route = shards.call_supplied(shard, Kind::Route(name.clone()), patience);
+            tokio::select! {
+                biased;
+                reply = route => Some((shard, reply)),
+                () = shards.left_behind(shard) => None,
+            }
         };
-        let replies: Vec<Result<Topic, _>> = join_all(live.iter().map(ask)).await;
-        let mut queues = Vec::new();
+        let mut replies = FuturesUnordered::from_iter((0..shards.count()).map(&ask));
         let message =
             "no broker is reachable from this node; check that the brokers run, and retry";
-        let mut failure = status(Code::HaNotAvailable, message);
-        for (shard, reply) in live.into_iter().zip(replies) {
+        let (mut parts, mut failure) = (BTreeMap::new(), status(Code::HaNotAvailable, message));
+        let mut limit = Instant::now() + patience + STRAGGLER_GRACE;
+        while let Ok(Some(reply)) = timeout_at(limit, replies.next()).await {
             match reply {
-                Ok(topic) => queues.extend(queues_of(shard, &topic, &request)),
-                Err(why) => failure = from_failure(why),
+                Some((shard, Ok(topic))) => {
+                    parts.insert(shard, topic);
+                    limit = limit.min(Instant::now() + STRAGGLER_GRACE);
+                }
+                Some((_, Err(why))) => failure = from_failure(why),
+                None => {}
             }
         }
         // An empty route would replace the client's last good one, and the Rust client divides by it.
-        if queues.is_empty() {
+        if parts.is_empty() {
             Err(failure)
         } else {
-            Ok(queues)
+            Ok(parts)
         }
     }
 }

@@ -1,0 +1,185 @@
+//! Gives a shard the topics and groups that the rest of the cluster has, when it first needs them.
+//! It lacks them if it was added later, or was away while they were created.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::Either;
+use futures::stream::FuturesUnordered;
+use halfmq_protocol::admin::{CreateGroupRequest, DescribeTopicRequest, Topic};
+use halfmq_protocol::cluster::request::Kind;
+use halfmq_protocol::cluster::{Done, Failure, Fault, reply};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Shards;
+
+const ABSENT_FOR: Duration = Duration::from_secs(1);
+const MAX_ABSENT: usize = 1024;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Name {
+    Topic(String),
+    Group(String),
+}
+
+impl Name {
+    /// What the shard lacks, if that is why it refused the request.
+    fn lacked(request: &Kind, failure: &Failure) -> Option<Self> {
+        Some(match (request, failure.fault()) {
+            (Kind::Send(send), Fault::UnknownTopic) => Self::Topic(send.topic.clone()),
+            (Kind::Receive(poll), Fault::UnknownTopic) => Self::Topic(poll.topic.clone()),
+            (Kind::Receive(poll), Fault::UnknownGroup) => Self::Group(poll.group.clone()),
+            (Kind::Route(topic), Fault::UnknownTopic) => Self::Topic(topic.clone()),
+            _ => return None,
+        })
+    }
+}
+
+/// The names that no shard had a moment ago, so that a client which insists on one costs one call
+/// a request. It is read only after a shard's refusal, so it cannot hide a finished create.
+#[derive(Default)]
+pub(super) struct Absent(Mutex<HashMap<Name, Instant>>);
+
+impl Absent {
+    fn contains(&self, name: &Name) -> bool {
+        let since = self.0.lock().get(name).copied();
+        since.is_some_and(|since| since.elapsed() < ABSENT_FOR)
+    }
+
+    fn insert(&self, name: Name) {
+        let mut names = self.0.lock();
+        if names.len() >= MAX_ABSENT {
+            names.clear();
+        }
+        names.insert(name, Instant::now());
+    }
+}
+
+fn is_unknown(failure: &Failure) -> bool {
+    matches!(failure.fault(), Fault::UnknownTopic | Fault::UnknownGroup)
+}
+
+impl Shards {
+    /// Like [`Shards::call`], but supplies a topic or group that the shard lacks, and asks again.
+    pub(crate) fn call_supplied<T>(
+        &self,
+        shard: u32,
+        mut request: Kind,
+        patience: Duration,
+    ) -> impl Future<Output = Result<T, Failure>>
+    where
+        T: TryFrom<reply::Kind, Error = Failure>,
+    {
+        if self.count() == 1 {
+            return Either::Left(self.call(shard, request, patience));
+        }
+        let supply = Supply {
+            shards: self,
+            shard,
+            deadline: Instant::now() + patience,
+        };
+        Either::Right(Box::pin(async move {
+            // A receive may lack both its topic and its group.
+            for _ in 0..2 {
+                let asked = Instant::now();
+                let failure = match supply.call(shard, request.clone()).await {
+                    Err(failure) => failure,
+                    done => return done,
+                };
+                match Name::lacked(&request, &failure) {
+                    Some(name) if !self.absent.contains(&name) => {
+                        Box::pin(supply.run(name, failure)).await?;
+                    }
+                    _ => return Err(failure),
+                }
+                if let Kind::Receive(poll) = &mut request {
+                    let spent_ms = asked.elapsed().as_millis() as u32;
+                    poll.wait_ms = poll.wait_ms.saturating_sub(spent_ms);
+                }
+            }
+            supply.call(shard, request).await
+        }))
+    }
+}
+
+struct Supply<'a> {
+    shards: &'a Shards,
+    /// The shard that lacks something.
+    shard: u32,
+    deadline: Instant,
+}
+
+impl Supply<'_> {
+    /// Says that a name is unknown only if every shard has said so.
+    async fn run(&self, name: Name, unknown: Failure) -> Result<(), Failure> {
+        let live = self.shards.live();
+        let others = (0..self.shards.count()).filter(|other| *other != self.shard);
+        let (live, away): (Vec<_>, Vec<_>) = others.partition(|other| live.contains(other));
+        // Creation on first use comes after the cluster's own settings, but waits for no outage.
+        if self.copy(&name, live).await?
+            || self.create_on_first_use(&name).await?
+            || self.copy(&name, away).await?
+        {
+            return Ok(());
+        }
+        self.shards.absent.insert(name);
+        Err(unknown)
+    }
+
+    /// Returns whether one of the sources had it, and the shard now has it too.
+    async fn copy(&self, name: &Name, sources: Vec<u32>) -> Result<bool, Failure> {
+        let copies = sources.into_iter().map(|from| self.copy_from(from, name));
+        let mut copies = FuturesUnordered::from_iter(copies);
+        let mut outcome = Ok(false);
+        while let Some(copied) = copies.next().await {
+            match copied {
+                Ok(()) => return Ok(true),
+                Err(failure) if is_unknown(&failure) => {}
+                Err(failure) => outcome = Err(failure),
+            }
+        }
+        outcome.map_err(|failure| {
+            let (Name::Topic(name) | Name::Group(name)) = name;
+            let (shard, why) = (self.shard, &failure.message);
+            let message = format!("shard-{shard} lacks {name}, which may not exist: {why}");
+            Failure::new(failure.fault(), message)
+        })
+    }
+
+    async fn copy_from(&self, source: u32, name: &Name) -> Result<(), Failure> {
+        let create = match name.clone() {
+            Name::Topic(name) => {
+                let describe = Kind::DescribeTopic(DescribeTopicRequest { name });
+                Kind::AdoptTopic(self.call(source, describe).await?)
+            }
+            Name::Group(name) => {
+                let find = Kind::FindGroup(name.clone());
+                self.call::<Done>(source, find).await?;
+                Kind::CreateGroup(CreateGroupRequest { name })
+            }
+        };
+        self.call::<Done>(self.shard, create).await.map(drop)
+    }
+
+    /// A group has no settings, so the shard creates that by itself where its config allows.
+    async fn create_on_first_use(&self, name: &Name) -> Result<bool, Failure> {
+        let Name::Topic(name) = name else {
+            return Ok(false);
+        };
+        let create = Kind::AutoCreateTopic(name.clone());
+        match self.call::<Topic>(self.shard, create).await {
+            Err(failure) if is_unknown(&failure) => Ok(false),
+            created => created.map(|_| true),
+        }
+    }
+
+    fn call<T>(&self, shard: u32, request: Kind) -> impl Future<Output = Result<T, Failure>>
+    where
+        T: TryFrom<reply::Kind, Error = Failure>,
+    {
+        let patience = self.deadline.saturating_duration_since(Instant::now());
+        self.shards.call(shard, request, patience)
+    }
+}
