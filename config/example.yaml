@@ -4,6 +4,9 @@ dataDir: halfmq-data
 listen:
   grpc: 127.0.0.1:8081
   http: 127.0.0.1:5557
+storage:
+  segmentSize: 64Mi
+  minFree: 100Mi
 log:
   format: text
   level: info
@@ -22,3 +25,4 @@ transactionCheck:
       interval: 10s
       maxChecks: 5
 retention: 72h
+retentionSize: 10Gi

@@ -34,7 +34,7 @@ fn check_size(bytes: &[u8]) -> Result<(), ConfigError> {
 }
 
 /// Decodes UTF-8 or UTF-16. As YAML specifies, UTF-16 shows in a byte order mark or a zero byte.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, ConfigError> {
+pub fn decode(bytes: &[u8]) -> Result<String, ConfigError> {
     check_size(bytes)?;
     let text = match bytes {
         [0xff, 0xfe, ..] | [_, 0, ..] => utf16(bytes, u16::from_le_bytes),

@@ -18,7 +18,7 @@ mod validate;
 mod yaml;
 
 pub use error::ConfigError;
-pub use file::{hash, read};
+pub use file::{decode, hash, read};
 pub use logging::{Log, LogFormat, LogLevel, init_logging};
 pub use settings::{AutoCreate, Cluster, Config, Listen, Storage, Tls};
 pub use transaction_check::{CheckSettings, OnExhausted, Policy, TransactionCheck};

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use halfmq_config::{CheckSettings, Config, LogFormat, LogLevel, OnExhausted, duration, names};
+use halfmq_config::{
+    CheckSettings, Config, LogFormat, LogLevel, OnExhausted, duration, names, size,
+};
 
 const SAMPLE: &str = "\
 dataDir: /srv/données
@@ -9,6 +11,9 @@ cluster:
   name: shop
   shards: 2
   shard: 1
+  replicas: 3
+  replica: 4
+  tls: {ca: ca.crt, certificate: tls.crt, key: tls.key}
   nameservers: ['ns.example:8082', '[fd00::5]:8082']
 autoCreate: {topics: true, groups: false}
 log: {format: json, level: debug}
@@ -22,6 +27,8 @@ transactionCheck:
       interval: 500ms
       onExhausted: Discard
 retention: 7d
+retentionSize: 1.5Gi
+storage: {segmentSize: 4Ki, minFree: 200M}
 ";
 
 fn parse(text: &str) -> Config {
@@ -52,6 +59,20 @@ fn every_section_is_read() {
         ["orders", "2024"]
     );
     assert_eq!(config.retention, Duration::from_hours(168));
+    assert_eq!((config.cluster.replica, config.cluster.replicas), (4, 3));
+    assert_eq!(config.cluster.tls.unwrap().key.to_str(), Some("tls.key"));
+    assert_eq!(config.retention_size, Some(3 << 29));
+    assert_eq!(config.storage.segment_size, 4096);
+    assert_eq!(config.storage.min_free, Some(200_000_000));
+}
+
+#[test]
+fn a_size_is_spelled_as_it_was_written() {
+    for text in [
+        "4Ki", "64Mi", "1536Mi", "2Ti", "5K", "128M", "1G", "3T", "4097B",
+    ] {
+        assert_eq!(size::format(size::parse(text).unwrap()), text);
+    }
 }
 
 #[test]
@@ -194,6 +215,46 @@ fn errors_name_line_key_cause_and_cure() {
         (
             "retention: 99999999999999999999999d",
             "line 1: retention: \"99999999999999999999999d\" is not a duration",
+        ),
+        (
+            "retentionSize: 10",
+            "line 1: retentionSize: 10 has no unit; write 10Mi",
+        ),
+        (
+            "retentionSize: 10GB",
+            "line 1: retentionSize: \"GB\" is not a unit; write 10Gi",
+        ),
+        (
+            "storage: {minFree: 5m}",
+            "line 1: storage.minFree: \"m\" is not a unit; write 5Mi",
+        ),
+        (
+            "storage: {minFree: 10%}",
+            "line 1: storage.minFree: \"10%\" is not a size",
+        ),
+        (
+            "retentionSize: -1Gi",
+            "line 1: retentionSize: \"-1Gi\" is not a size",
+        ),
+        (
+            "retentionSize: 99999999999Ti",
+            "line 1: retentionSize: \"99999999999Ti\" is too large",
+        ),
+        (
+            "storage:\n  segmentSize: 2Gi",
+            "line 2: storage.segmentSize: 2Gi is out of range; use a size from 4Ki to 1Gi",
+        ),
+        (
+            "cluster: {replicas: 2}",
+            "line 1: cluster.replicas: 2 is not allowed; use 1, 3 or 5",
+        ),
+        (
+            "cluster: {replica: 5}",
+            "line 1: cluster.replica: 5 is not allowed; use a whole number from 0 to 4",
+        ),
+        (
+            "cluster:\n  tls: {ca: a, key: b}",
+            "line 2: cluster.tls: certificate is missing",
         ),
         ("log:\n  format:", "line 2: log.format: has no value"),
         ("retention:", "line 1: retention: has no value"),

@@ -9,7 +9,7 @@ use halfmq_config::{Cluster, Config};
 use parking_lot::RwLock;
 
 /// Polled, because Kubernetes updates a mounted ConfigMap by swapping a link in its path.
-const POLL: Duration = Duration::from_millis(500);
+pub(crate) const POLL: Duration = Duration::from_millis(500);
 
 pub struct LiveConfig {
     file: Option<Source>,

@@ -4,12 +4,14 @@ mod accept;
 mod dialer;
 mod http;
 mod limits;
+mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use halfmq_config::Config;
 use halfmq_protocol::admin::admin_server::AdminServer;
 use halfmq_protocol::rocketmq::messaging_service_server::SERVICE_NAME;
 use tokio::net::TcpListener;
@@ -20,9 +22,11 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use self::accept::Security;
 pub use self::dialer::Dialer;
 use self::http::Probes;
 use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES, SizedMessaging};
+use self::tls::ClusterTls;
 use crate::admin::AdminService;
 use crate::grpc::Messaging;
 use crate::{Gateway, LiveConfig, Producers, Role, Shards};
@@ -62,6 +66,23 @@ async fn listen(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
     })
 }
 
+fn cluster_tls(
+    role: Role,
+    settings: &Config,
+    metrics: &prometheus::Registry,
+) -> anyhow::Result<Option<Arc<ClusterTls>>> {
+    let address = settings.listen.cluster;
+    match &settings.cluster.tls {
+        _ if role == Role::Standalone => Ok(None),
+        Some(paths) => ClusterTls::load(paths, metrics).map(Some),
+        None if address.ip().to_canonical().is_loopback() => Ok(None),
+        None => anyhow::bail!(
+            "listen.cluster is {address}, where anyone could pose as a node; \
+             set cluster.tls, or listen on 127.0.0.1"
+        ),
+    }
+}
+
 /// Why a call to another node failed, without tonic's wrapping around that node's own words.
 pub fn cluster_error(error: &anyhow::Error) -> String {
     match error.downcast_ref::<tonic::Status>() {
@@ -73,7 +94,8 @@ pub fn cluster_error(error: &anyhow::Error) -> String {
 impl Node {
     /// Binds every port, and serves probes and metrics. Clients wait until [`Node::serve`].
     pub async fn bind(role: Role, config: Arc<LiveConfig>) -> anyhow::Result<Self> {
-        let settings = config.get();
+        let (settings, probes) = (config.get(), Probes::new(config.clone())?);
+        let tls = cluster_tls(role, &settings, &probes.registry)?;
         let grpc = listen(settings.listen.grpc, "grpc").await?;
         let http = listen(settings.listen.http, "http").await?;
         let cluster = match role {
@@ -87,18 +109,20 @@ impl Node {
         };
 
         let stopped = CancellationToken::new();
-        let probes = Probes::new(config.clone())?;
         let until_stopped = || stopped.clone();
         let http = accept::incoming(
             http,
             Connections::of_this_process().http,
-            None,
+            Security::Plaintext,
             until_stopped(),
         );
         tokio::spawn(until_stopped().run_until_cancelled_owned(probes.clone().serve(http)));
         tokio::spawn(until_stopped().run_until_cancelled_owned(config.clone().follow()));
+        if let Some(tls) = tls.clone() {
+            tokio::spawn(until_stopped().run_until_cancelled_owned(tls.follow()));
+        }
 
-        let (producers, dialer) = (Producers::new(), Dialer::default());
+        let (producers, dialer) = (Producers::new(), Dialer { tls });
         let local = (role != Role::Nameserver).then_some(settings.cluster.shard);
         let gateway = Arc::new(Gateway {
             role,
@@ -142,17 +166,17 @@ impl Node {
             .http2_keepalive_timeout(Some(CLIENT_PING))
             .add_routes(routes)
             .serve_with_incoming_shutdown(
-                accept::incoming(
-                    grpc,
-                    limits.grpc,
-                    Some(accept::self_signed()?),
-                    draining.clone(),
-                ),
+                accept::incoming(grpc, limits.grpc, accept::self_signed()?, draining.clone()),
                 draining.clone().cancelled_owned(),
             );
         self.spawn(clients);
 
         if let Some(cluster) = cluster {
+            let security = self
+                .dialer
+                .tls
+                .clone()
+                .map_or(Security::Plaintext, Security::Mutual);
             let nodes = Server::builder()
                 .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
                 .http2_keepalive_interval(Some(CLUSTER_PING))
@@ -161,7 +185,7 @@ impl Node {
                 .initial_connection_window_size(CLUSTER_WINDOW_BYTES)
                 .add_routes(cluster_routes)
                 .serve_with_incoming_shutdown(
-                    accept::incoming(cluster, limits.cluster, None, draining.clone()),
+                    accept::incoming(cluster, limits.cluster, security, draining.clone()),
                     draining.clone().cancelled_owned(),
                 );
             self.spawn(nodes);

@@ -11,3 +11,4 @@ mod refusals;
 mod reload;
 mod shards;
 mod support;
+mod tls;

@@ -19,13 +19,15 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
+use super::tls::{ClusterTls, provider};
+
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// HTTP/2's preface. Until that much has come, nothing else notices a silent peer.
 const GREETING_BYTES: usize = 24;
 /// The first byte of a TLS handshake. HTTP/2 starts with "PRI".
 const TLS_HANDSHAKE: u8 = 0x16;
 
-trait Transport: AsyncRead + AsyncWrite + Send {}
+pub(super) trait Transport: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 
 pub(super) struct Connection {
@@ -36,19 +38,24 @@ pub(super) struct Connection {
     _slot: OwnedSemaphorePermit,
 }
 
+#[derive(Clone)]
+pub(super) enum Security {
+    Plaintext,
+    /// TLS for the clients that start it.
+    Optional(TlsAcceptor),
+    Mutual(Arc<ClusterTls>),
+}
+
 /// The clients that default to TLS check no certificate, so one made at start serves them.
-pub(super) fn self_signed() -> anyhow::Result<TlsAcceptor> {
+pub(super) fn self_signed() -> anyhow::Result<Security> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    // ring has no post-quantum key exchange, but kube uses it, and aws-lc would be a second library.
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = rustls::ServerConfig::builder_with_provider(provider)
+    let mut config = rustls::ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![made.cert.der().clone()], key.into())?;
     config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(Arc::new(config).into())
+    Ok(Security::Optional(Arc::new(config).into()))
 }
 
 pub(super) type Incoming = ReceiverStream<io::Result<Connection>>;
@@ -56,7 +63,7 @@ pub(super) type Incoming = ReceiverStream<io::Result<Connection>>;
 pub(super) fn incoming(
     listener: TcpListener,
     limit: usize,
-    tls: Option<TlsAcceptor>,
+    security: Security,
     until: CancellationToken,
 ) -> Incoming {
     let slots = Arc::new(Semaphore::new(limit));
@@ -72,9 +79,10 @@ pub(super) fn incoming(
                     continue;
                 }
             };
-            let (tls, opened) = (tls.clone(), opened.clone());
+            let (security, opened) = (security.clone(), opened.clone());
             tokio::spawn(async move {
-                let transport = tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, tls)).await;
+                let transport =
+                    tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, peer, security)).await;
                 match transport.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                     Ok(transport) => {
                         let connection = Connection {
@@ -93,10 +101,16 @@ pub(super) fn incoming(
     ReceiverStream::new(connections)
 }
 
-async fn open(socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Pin<Box<dyn Transport>>> {
+async fn open(
+    socket: TcpStream,
+    peer: SocketAddr,
+    security: Security,
+) -> io::Result<Pin<Box<dyn Transport>>> {
     socket.set_nodelay(true)?;
-    let Some(tls) = tls else {
-        return Ok(Box::pin(socket));
+    let tls = match security {
+        Security::Plaintext => return Ok(Box::pin(socket)),
+        Security::Mutual(tls) => return Ok(Box::pin(tls.accept(socket, peer).await?)),
+        Security::Optional(tls) => tls,
     };
     let mut first = [0];
     socket.peek(&mut first).await?;

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod cli;
 mod node;
+pub mod pki;
 pub mod promises;
 pub mod proxy;
 
