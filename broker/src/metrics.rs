@@ -9,6 +9,10 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, IntCounterVec, Opts};
 
+/// A topic's further groups share one series, under a label that no group can have.
+const NAMED_GROUPS_PER_TOPIC: usize = 64;
+const OTHER_GROUPS: &str = "(others)";
+
 struct Families {
     /// Indexed by [`Listed`].
     listed: [GaugeVec; 3],
@@ -16,6 +20,7 @@ struct Families {
     outcomes: IntCounterVec,
     checks: IntCounterVec,
     contradictions: IntCounterVec,
+    expired_unread: IntCounterVec,
 }
 
 impl Families {
@@ -57,12 +62,22 @@ impl Families {
                 "Decisions refused because the opposite one came first.",
                 &["topic"],
             )?,
+            expired_unread: counter(
+                "halfmq_messages_expired_unread_total",
+                "Messages that retention deleted before the group acknowledged them.",
+                &["topic", "group"],
+            )?,
         })
     }
 
     fn all(&self) -> impl Iterator<Item = &dyn Collector> {
         let gauges = self.listed.iter().chain([&self.oldest_age]);
-        let counters = [&self.outcomes, &self.checks, &self.contradictions];
+        let counters = [
+            &self.outcomes,
+            &self.checks,
+            &self.contradictions,
+            &self.expired_unread,
+        ];
         let gauges = gauges.map(|gauge| gauge as &dyn Collector);
         gauges.chain(counters.map(|counter| counter as &dyn Collector))
     }
@@ -99,6 +114,13 @@ impl Families {
             self.contradictions
                 .with_label_values(&[name])
                 .inc_by(totals.contradictions);
+            for (rank, reader) in topic.readers.iter().enumerate() {
+                let group = engine.group_name(reader.group);
+                let group = group.filter(|_| rank < NAMED_GROUPS_PER_TOPIC);
+                self.expired_unread
+                    .with_label_values(&[name, group.unwrap_or(OTHER_GROUPS)])
+                    .inc_by(reader.expired_unread);
+            }
             Ok(())
         })
     }

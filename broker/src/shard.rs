@@ -9,6 +9,7 @@ mod produce;
 mod retention;
 mod topics;
 mod transactions;
+mod unread;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use self::consume::Consumers;
 use self::failure::OrFail;
 pub(crate) use self::ids::Ids;
+use self::unread::Unread;
 use crate::checks::Checker;
 
 pub struct Shard {
@@ -35,6 +37,7 @@ pub struct Shard {
     pub(crate) ids: Ids,
     pub(crate) checker: Checker,
     consumers: Consumers,
+    unread: Unread,
     /// Ends long polls and links.
     pub(crate) draining: CancellationToken,
 }
@@ -64,6 +67,7 @@ impl Shard {
             replica,
             checker: Checker::default(),
             consumers: Consumers::default(),
+            unread: Unread::default(),
             draining,
         });
         let weak = Arc::downgrade(&shard);

@@ -53,6 +53,8 @@ pub struct Topic {
     pub created_ms: u64,
     pub queues: Vec<Queue>,
     pub totals: Totals,
+    /// In the order in which they first consumed.
+    pub readers: Vec<Reader>,
     /// A deleted topic has no name any more, and stays only until cuts have emptied its queues.
     pub(crate) deleted: bool,
     /// Indexed by [`Listed`].
@@ -64,6 +66,10 @@ pub struct Topic {
 impl Topic {
     pub fn count(&self, state: Listed) -> u64 {
         self.listings[state as usize].count
+    }
+
+    pub fn is_read_by(&self, group: GroupId) -> bool {
+        self.readers.iter().any(|reader| reader.group == group)
     }
 
     /// Visible messages that are still retained.
@@ -79,6 +85,14 @@ pub struct Queue {
     pub end: u64,
     /// When the message at `start` became visible.
     pub(crate) oldest_ms: u64,
+}
+
+/// A group that consumes a topic: it has logged an ack, if only an empty one, on any queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reader {
+    pub group: GroupId,
+    /// The messages that cuts have since deleted before the group acknowledged them.
+    pub expired_unread: u64,
 }
 
 /// Counts over the topic's whole life.
@@ -167,6 +181,10 @@ impl<K: Kv> Engine<K> {
         self.catalog.group_ids.get(name).copied()
     }
 
+    pub fn group_name(&self, id: GroupId) -> Option<&str> {
+        self.catalog.groups.get(&id).map(String::as_str)
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = &str> {
         self.catalog.groups.values().map(String::as_str)
     }
@@ -211,6 +229,7 @@ impl<K: Kv> Engine<K> {
             kind: TopicKind::Any,
             queues: Vec::new(),
             totals: Totals::default(),
+            readers: Vec::new(),
             deleted: false,
             listings: Default::default(),
             lanes: BTreeMap::new(),

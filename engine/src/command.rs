@@ -94,6 +94,12 @@ pub enum Command {
         name: String,
         through_ms: u64,
     },
+    /// No entry before `index` is later than `time_ms`, so a cut past that time frees them all.
+    /// The engine's own marks are a second apart, which is too coarse for a size limit.
+    Mark {
+        time_ms: u64,
+        index: u64,
+    },
 }
 
 /// What the engine knows of a message.
@@ -192,4 +198,6 @@ pub enum Event {
     Expired(TopicId, Locator),
     /// This decision came after the opposite one.
     Contradicted(TopicId, Locator, Decision),
+    /// A cut deleted this many messages that the group had not acknowledged.
+    ExpiredUnread(TopicId, GroupId, u64),
 }

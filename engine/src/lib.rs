@@ -18,7 +18,7 @@ mod schedule;
 mod state;
 mod transactions;
 
-pub use catalog::{MAX_GROUPS, MAX_QUEUES, MAX_TOPICS, Queue, Topic, TopicKind, Totals};
+pub use catalog::{MAX_GROUPS, MAX_QUEUES, MAX_TOPICS, Queue, Reader, Topic, TopicKind, Totals};
 pub use command::{Applied, Command, Envelope, Event, HalfCommand, Refusal, Reply, RequestId};
 pub use ids::{GroupId, Locator, TopicId, body_hash, id_hash, tag_hash};
 pub use keys::HOST_KEY;

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Reader;
 use crate::command::{Applied, Refusal};
 use crate::ids::{GroupId, TopicId};
 use crate::keys::{Key, Table, decode, encode, field, load_table};
@@ -41,6 +42,17 @@ impl Progress {
             Some(range) if range.start <= from => range.end,
             _ => from,
         }
+    }
+
+    fn count_unacked(&self, offsets: Range<u64>) -> u64 {
+        let (start, end) = (offsets.start.max(self.cursor), offsets.end);
+        if start >= end {
+            return 0;
+        }
+        let first = self.acked.partition_point(|range| range.end <= start);
+        let within = self.acked[first..].iter().take_while(|r| r.start < end);
+        let acked: u64 = within.map(|r| r.end.min(end) - r.start.max(start)).sum();
+        end - start - acked
     }
 
     /// Returns false, and changes nothing, if that would take one range too many.
@@ -96,6 +108,13 @@ impl ProgressTable {
         }
     }
 
+    pub fn count_unacked(&self, subscription: Subscription, offsets: Range<u64>) -> u64 {
+        match self.rows.get(&subscription) {
+            Some(progress) => progress.count_unacked(offsets),
+            None => offsets.end - offsets.start,
+        }
+    }
+
     pub fn forget_topic(&mut self, topic: TopicId) {
         let forgotten = self.rows.extract_if(.., |id, _| id.topic == topic);
         self.changed.extend(forgotten.map(|(id, _)| id));
@@ -111,6 +130,12 @@ impl<K: Kv> Engine<K> {
         self.progress.rows.get(&subscription).unwrap_or(&NONE)
     }
 
+    /// Whether an ack would now make the group one of the topic's readers.
+    pub fn would_add_reader(&self, topic: TopicId, group: GroupId) -> bool {
+        self.progress.rows.len() < MAX_SUBSCRIPTIONS
+            && self.topic(topic).is_some_and(|t| !t.is_read_by(group))
+    }
+
     pub(crate) fn ack(&mut self, subscription: Subscription, offsets: &[Range<u64>]) -> Step {
         if !self.catalog.has_group(subscription.group) {
             return Err(Refusal::UnknownGroup.into());
@@ -120,19 +145,31 @@ impl<K: Kv> Engine<K> {
         if offsets.iter().any(|range| range.end > queue.end) {
             return Err(Refusal::UnknownOffset.into());
         }
-        let rows = &mut self.progress.rows;
-        if rows.len() >= MAX_SUBSCRIPTIONS && !rows.contains_key(&subscription) {
-            let (what, limit) = ("pairs of group and queue", MAX_SUBSCRIPTIONS);
-            return Err(Refusal::Limit { what, limit }.into());
+        if !self.progress.rows.contains_key(&subscription) {
+            self.subscribe(subscription)?;
         }
         self.progress.changed.insert(subscription);
-        let progress = rows.entry(subscription).or_default();
+        let progress = self.progress.rows.entry(subscription).or_default();
         progress.add(0..queue.start);
         if !offsets.iter().all(|range| progress.add(range.clone())) {
             let (what, limit) = ("gaps in a group's acks on one queue", MAX_RANGES);
             return Err(Refusal::Limit { what, limit }.into());
         }
         Ok(Applied::Done)
+    }
+
+    fn subscribe(&mut self, Subscription { topic, group, .. }: Subscription) -> Step<()> {
+        if self.progress.rows.len() >= MAX_SUBSCRIPTIONS {
+            let (what, limit) = ("pairs of group and queue", MAX_SUBSCRIPTIONS);
+            return Err(Refusal::Limit { what, limit }.into());
+        }
+        if self.would_add_reader(topic, group) {
+            self.catalog.edit(topic)?.readers.push(Reader {
+                group,
+                expired_unread: 0,
+            });
+        }
+        Ok(())
     }
 }
 
@@ -153,6 +190,10 @@ mod tests {
                 for from in 0..50 {
                     let expected = (from..).find(|offset| !acked.contains(offset));
                     prop_assert_eq!(Some(progress.next_unacked(from)), expected);
+                    for end in from..from + 8 {
+                        let unacked = (from..end).filter(|offset| !acked.contains(offset));
+                        prop_assert_eq!(progress.count_unacked(from..end), unacked.count() as u64);
+                    }
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Retention by age. It counts from when a message became visible, or a transaction was decided.
+//! Retention. It counts from when a message became visible, or a transaction was decided.
 //!
 //! A cut moves the queues' starts and then the *floor*, a position in the log. Below the floor a
 //! record is needed only while its transaction is still stored: unsettled, or decided so late
@@ -8,15 +8,18 @@ use std::io;
 use std::ops::Range;
 
 use crate::catalog::{Queue, Topic};
-use crate::command::Applied;
+use crate::command::{Applied, Event};
 use crate::ids::{Locator, TopicId};
 use crate::keys::{Key, Table, decode, encode, field};
 use crate::kv::{Kv, Row};
+use crate::progress::Subscription;
 use crate::state::{Engine, Step};
 use crate::transactions::{Outcome, Transaction, transaction_key};
 
 /// The rows that one cut may touch, which bounds how long it holds up other commands.
 const CUT_BUDGET: usize = 1024;
+/// Looking up this many groups' progress, which is in memory, costs as much as one row.
+const READERS_PER_ROW: usize = 16;
 const MARK_EVERY_MS: u64 = 1000;
 
 fn queue_limit_ms(topic: &Topic, before_ms: u64) -> u64 {
@@ -69,6 +72,19 @@ impl<K: Kv> Engine<K> {
         }
     }
 
+    pub(crate) fn mark(&mut self, time_ms: u64, index: u64) -> Step {
+        // Cuts never look below `cut_ms` again.
+        let key = Key::of(Table::Timeline).u64(time_ms.max(self.meta.cut_ms));
+        let marked = self.kv.get(&key.0)?.map(|row| decode(&row)).transpose()?;
+        self.kv.put(key.0, encode(&index.max(marked.unwrap_or(0))));
+        Ok(Applied::Done)
+    }
+
+    /// No cut has finished at a later time.
+    pub fn cut_ms(&self) -> u64 {
+        self.meta.cut_ms
+    }
+
     pub(crate) fn keep_straggler(&mut self, id: Locator, outcome: &Outcome) {
         let key = Key::of(Table::Stragglers).u64(outcome.decided_ms).u64(id.0);
         self.kv.put(key.0, Vec::new());
@@ -98,12 +114,31 @@ impl<K: Kv> Engine<K> {
             };
             let limit_ms = queue_limit_ms(topic, before_ms);
             for (number, queue) in (0..).zip(&mut topic.queues) {
-                while holds_older(queue, limit_ms) {
-                    if *budget == 0 {
-                        return Ok(false);
-                    }
+                let start = queue.start;
+                while *budget > 0 && holds_older(queue, limit_ms) {
                     *budget -= 1;
                     queue.trim_page(&mut self.kv, (id, number), limit_ms)?;
+                }
+                if start < queue.start && !topic.deleted {
+                    *budget = budget.saturating_sub(topic.readers.len() / READERS_PER_ROW);
+                    for reader in &mut topic.readers {
+                        let subscription = Subscription {
+                            topic: id,
+                            group: reader.group,
+                            queue: number,
+                        };
+                        let unread = self
+                            .progress
+                            .count_unacked(subscription, start..queue.start);
+                        if unread > 0 {
+                            reader.expired_unread += unread;
+                            self.events
+                                .push(Event::ExpiredUnread(id, reader.group, unread));
+                        }
+                    }
+                }
+                if holds_older(queue, limit_ms) {
+                    return Ok(false);
                 }
             }
             if topic.deleted {

@@ -145,6 +145,7 @@ impl<K: Kv> Engine<K> {
                 created_ms,
             } => self.adopt_topic(name, kind, queues, created_ms),
             Command::BarTopic { name, through_ms } => self.bar_topic(name, through_ms),
+            Command::Mark { time_ms, index } => self.mark(time_ms, index.min(at.index())),
         }
     }
 

@@ -112,6 +112,10 @@ fn history() -> Vec<Command> {
             queues: 1,
             created_ms: 501,
         },
+        Command::Mark {
+            time_ms: 24_500,
+            index: 25,
+        },
     ]);
     history
 }

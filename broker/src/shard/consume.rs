@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use halfmq_engine::{Command, Refusal, TopicId, tag_hash};
+use halfmq_engine::{Command, GroupId, Refusal, Subscription, TopicId, tag_hash};
 use halfmq_protocol::cluster::{
     AckRequest, ChangeInvisibleRequest, Delivery, Done, Failure, Fault, ReceiveRequest, Received,
 };
@@ -68,6 +68,7 @@ impl Shard {
             max_messages: request.max_messages as usize,
             invisible_ms: request.invisible_ms.into(),
         };
+        self.note_reader(topic, wanted.group).await?;
         let arrivals = self
             .consumers
             .arrivals
@@ -112,6 +113,22 @@ impl Shard {
                 () = self.draining.cancelled() => return Ok(Received::default()),
             }
         }
+    }
+
+    /// From its first receive on, what expires before the group reads it is counted.
+    async fn note_reader(&self, topic: TopicId, group: GroupId) -> Result<(), Failure> {
+        if self.replica.engine().would_add_reader(topic, group) {
+            let proposal = self.replica.propose(&Command::Ack {
+                subscription: Subscription {
+                    topic,
+                    group,
+                    queue: 0,
+                },
+                offsets: Vec::new(),
+            });
+            proposal.await.or_fail()?;
+        }
+        Ok(())
     }
 
     fn take(&self, wanted: &Wanted<'_>, now_ms: u64) -> Result<Taken, Failure> {

@@ -9,13 +9,16 @@ impl Shard {
     pub(super) fn react(&self, event: Event) {
         let (topic, locator) = match event {
             Event::Arrived(topic) => return self.consumers.wake(topic),
+            Event::ExpiredUnread(topic, group, messages) => {
+                return self.unread.add(topic, group, messages);
+            }
             Event::Parked(topic, locator)
             | Event::Discarded(topic, locator)
             | Event::Expired(topic, locator)
             | Event::Contradicted(topic, locator, _) => (topic, locator),
         };
         let what = match event {
-            Event::Arrived(_) => return,
+            Event::Arrived(_) | Event::ExpiredUnread(..) => return,
             Event::Parked(..) => {
                 "transaction parked: it is out of checks; settle or resume it with `halfmq tx`"
             }

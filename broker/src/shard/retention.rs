@@ -35,6 +35,7 @@ impl Shard {
                     tracing::warn!(error = failure.message, "retention is put off");
                 }
             }
+            self.report_unread();
         }
     }
 }

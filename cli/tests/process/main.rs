@@ -9,6 +9,7 @@ mod decisions;
 mod lifecycle;
 mod refusals;
 mod reload;
+mod retention;
 mod shards;
 mod support;
 mod tls;
