@@ -88,14 +88,14 @@ impl Shard {
             self.checker.roster.lock().busy.remove(&transaction);
         }
         let (ordered, commands) = self.plan(&self.config.get(), self.now_ms())?;
-        let logged = join_all(commands.iter().map(|c| self.replica.propose(c))).await;
+        let logged = join_all(commands.iter().map(|c| self.leader.propose(c))).await;
         Ok(ordered > 0 || logged.iter().any(Result::is_ok))
     }
 
     /// Returns the number of checks that it ordered, and the commands to log.
     fn plan(&self, config: &Config, now_ms: u64) -> Result<(usize, Vec<Command>), Halted> {
         let lanes: Vec<(Lane, String)> = {
-            let engine = self.replica.engine();
+            let engine = self.leader.engine();
             let named = |lane: Lane| Some((lane.clone(), engine.topic(lane.topic)?.name.clone()));
             engine.lanes().filter_map(named).collect()
         };
@@ -152,7 +152,7 @@ impl Shard {
                 continue;
             }
             let id = place.transaction;
-            let current = self.replica.query(|engine| engine.transaction(id))?;
+            let current = self.leader.query(|engine| engine.transaction(id))?;
             let current = current.filter(|current| current.place(id) == Some(place));
             match current.as_ref().and_then(|current| current.pending()) {
                 // A re-send restarts the wait, but gives no checks back.
@@ -175,7 +175,7 @@ impl Shard {
             return Ok(Vec::new());
         }
         let scan = limit + self.checker.roster.lock().busy.len();
-        let mut places = self.replica.query(|e| e.waiting(lane, until_ms, scan))?;
+        let mut places = self.leader.query(|e| e.waiting(lane, until_ms, scan))?;
         let roster = self.checker.roster.lock();
         places.retain(|place| !roster.busy.contains(&place.transaction));
         places.truncate(limit);

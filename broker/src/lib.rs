@@ -2,24 +2,35 @@
 //!
 //! [`Shard`] is the leader's half of the work. It reads the clock and the config, which the
 //! engine may not, and logs what follows from them. The rest of this crate connects it to the
-//! gateway in this process, to other nodes' gateways, to the nameservers and to Prometheus.
+//! gateways, to the nameservers and to Prometheus, and connects the replica to its peers.
 
 mod checks;
+mod leadership;
 mod link;
 mod metrics;
+mod peers;
 mod registration;
+mod replica_metrics;
 mod shard;
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
+use halfmq_config::Config;
 use halfmq_gateway::{Addresses, LiveConfig, Node, Role};
 use halfmq_replication::{Replica, ReplicaOptions};
-use halfmq_store::DataDir;
+use halfmq_store::{DataDir, LogOptions};
 use tokio::task::JoinSet;
+use tonic::service::Routes;
 
 pub use crate::checks::{CheckPort, SILENCE_FREES_SLOT_MS, SLOTS_PER_PRODUCER};
+use crate::leadership::Leadership;
+use crate::registration::Registrant;
 pub use crate::shard::Shard;
+
+const READY_POLL: Duration = Duration::from_millis(20);
 
 pub struct Broker {
     node: Node,
@@ -35,41 +46,72 @@ impl Broker {
             role != Role::Standalone || settings.cluster.shards == 1,
             "`halfmq standalone` is one shard; remove cluster.shards, or run `halfmq broker`"
         );
+        anyhow::ensure!(
+            role != Role::Standalone
+                || (settings.cluster.replicas, settings.cluster.replica) == (1, 0),
+            "`halfmq standalone` is one replica; remove cluster.replicas and cluster.replica, \
+             or run `halfmq broker`"
+        );
         // First, so that a second process is told of the directory and not of the ports.
-        let path = settings.data_dir.clone();
-        let lock = DataDir::lock(&path)?;
-        let mut node = Node::bind(role, config.clone()).await?;
-        let dir = tokio::task::spawn_blocking(|| DataDir::open(lock)).await??;
-        let options = ReplicaOptions {
-            shards: settings.cluster.shards,
-            ..ReplicaOptions::new(settings.cluster.shard)
-        };
-        let replica = Replica::start(dir, options).await;
+        let dir = DataDir::lock(&settings.data_dir)?;
+        let node = Node::bind(role, config.clone()).await?;
+        let replica = Replica::start(dir, replica_options(&settings, &node)).await;
         let replica = replica.context("cannot recover the shard")?;
-
-        let shard = Shard::new(role, config, replica.clone(), node.draining());
-        node.shards().set_local(shard.clone());
         node.metrics().register(metrics::collector(&replica)?)?;
-        node.serve(link::routes(shard.clone()), async {}).await?;
+        replica_metrics::register(node.metrics(), &replica)?;
 
-        let mut chores = JoinSet::new();
-        chores.spawn(shard.clone().run_checks());
-        chores.spawn(shard.clone().run_retention());
-        chores.spawn(link::serve_local(shard.clone(), node.producers().clone()));
-        if let Some(address) = node.addresses().cluster {
-            let shards = node.shards().clone();
-            chores.spawn(registration::run(
-                shard,
-                shards,
-                node.dialer(),
-                address.port(),
-            ));
+        let mut broker = Self {
+            node,
+            replica,
+            chores: JoinSet::new(),
+        };
+        match broker.serve(role, config).await {
+            Ok(()) => Ok(broker),
+            Err(error) => {
+                let _ = broker.replica.stop().await;
+                Err(error)
+            }
         }
-        Ok(Self {
+    }
+
+    async fn serve(&mut self, role: Role, config: Arc<LiveConfig>) -> anyhow::Result<()> {
+        let Self {
             node,
             replica,
             chores,
-        })
+        } = self;
+        let leadership = Leadership::new(role, config.clone(), replica.clone(), node);
+        chores.spawn(leadership.clone().run());
+        let Some(address) = node.addresses().cluster else {
+            replica.lead().await.context("cannot recover the shard")?;
+            node.shards().set_local(leadership);
+            return node.serve(Routes::default(), async {}).await;
+        };
+
+        chores.spawn(
+            leadership
+                .clone()
+                .track(node.shards().clone(), reachable(address)),
+        );
+        chores.spawn(registration::run(Registrant {
+            cluster: config.get().cluster.clone(),
+            port: address.port(),
+            replica: replica.clone(),
+            leadership: leadership.clone(),
+            shards: node.shards().clone(),
+            dialer: node.dialer(),
+            standing: Default::default(),
+        }));
+        let routes = Routes::new(link::service(leadership));
+        let routes = routes.add_service(peers::service(replica.clone(), node.draining()));
+        // It stays ready from then on: through an election its gateway holds requests.
+        let replica = replica.clone();
+        let caught_up = async move {
+            while !replica.report().ready {
+                tokio::time::sleep(READY_POLL).await;
+            }
+        };
+        node.serve(routes, caught_up).await
     }
 
     pub fn addresses(&self) -> Addresses {
@@ -79,7 +121,7 @@ impl Broker {
     /// Serves until `stop` resolves, and drains. Fails if the replica halts.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         tokio::select! {
-            () = stop => {}
+            () = stop => self.replica.resign().await,
             halted = self.replica.halted() => tracing::error!(%halted, "the replica has halted"),
         }
         // This leaves the routes and orders no more checks.
@@ -89,4 +131,37 @@ impl Broker {
         tracing::info!("stopped");
         Ok(())
     }
+}
+
+fn replica_options(settings: &Config, node: &Node) -> ReplicaOptions {
+    let (cluster, listening) = (&settings.cluster, node.addresses().cluster);
+    let specific = listening.filter(|address| !address.ip().is_unspecified());
+    let address = cluster
+        .advertise
+        .clone()
+        .or(specific.map(|address| address.to_string()));
+    ReplicaOptions {
+        cluster: cluster.name.clone(),
+        shards: cluster.shards,
+        replica: cluster.replica,
+        replicas: cluster.replicas,
+        address: address.unwrap_or_default(),
+        transport: listening.map(|_| peers::transport(node.dialer())),
+        log: LogOptions {
+            segment_bytes: settings.storage.segment_size as u32,
+        },
+        min_free_bytes: settings.storage.min_free,
+        ..ReplicaOptions::new(cluster.shard)
+    }
+}
+
+/// Where this process reaches a port that it listens on.
+fn reachable(mut listening: SocketAddr) -> SocketAddr {
+    if listening.ip().is_unspecified() {
+        listening.set_ip(match listening {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    listening
 }

@@ -1,4 +1,4 @@
-//! The shard's end of its links to gateways: the one in this process, and those of other nodes.
+//! The shard's end of its links to gateways: a standalone node's own, and those of a cluster.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use halfmq_protocol::cluster::{
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::leadership::Leadership;
 use crate::{CheckPort, Shard};
 
-/// The gateway in this process calls the shard directly, so only checks pass through here.
+/// A standalone node's gateway calls the shard directly, so only checks pass through here.
 pub(crate) async fn serve_local(shard: Arc<Shard>, producers: Arc<Producers>) {
     let (port, mut checks) = shard.open_check_port();
     let (feed, (receipts, mut received)) = (producers.feed(), mpsc::unbounded_channel());
@@ -32,11 +32,11 @@ pub(crate) async fn serve_local(shard: Arc<Shard>, producers: Arc<Producers>) {
     }
 }
 
-pub(crate) fn routes(shard: Arc<Shard>) -> Routes {
-    Routes::new(ShardServer::new(LinkService(shard)).max_decoding_message_size(LINK_MAX_BYTES))
+pub(crate) fn service(leadership: Arc<Leadership>) -> ShardServer<LinkService> {
+    ShardServer::new(LinkService(leadership)).max_decoding_message_size(LINK_MAX_BYTES)
 }
 
-struct LinkService(Arc<Shard>);
+pub(crate) struct LinkService(Arc<Leadership>);
 
 #[tonic::async_trait]
 impl shard_server::Shard for LinkService {
@@ -46,8 +46,10 @@ impl shard_server::Shard for LinkService {
         &self,
         request: Request<Streaming<ToShard>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
-        let (shard, mut inbound) = (self.0.clone(), request.into_inner());
+        let mut inbound = request.into_inner();
         let hello = inbound.message().await?.and_then(|batch| batch.hello);
+        let shard = self.0.shard();
+        let shard = shard.ok_or_else(|| Status::unavailable("that broker does not lead it"))?;
         let cluster = &shard.config.get().cluster;
         if !hello.is_some_and(|h| {
             (&h.cluster, h.shard, h.shards) == (&cluster.name, cluster.shard, cluster.shards)
@@ -66,7 +68,13 @@ impl shard_server::Shard for LinkService {
             cancels: HashMap::new(),
         };
         let (outbound, batches) = mpsc::channel(1);
-        tokio::spawn(link.run(inbound, outbound));
+        let leader = link.shard.leader.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = link.run(inbound, outbound) => {}
+                () = leader.ended() => {}
+            }
+        });
         Ok(Response::new(ReceiverStream::new(batches)))
     }
 }
@@ -82,7 +90,8 @@ struct Link {
 }
 
 impl Link {
-    /// While draining it reads no more, answers what it has read, and ends.
+    /// While draining it reads no more, answers what it has read, and ends. Once the spell is over
+    /// it answers nothing: the gateway puts the same calls to the next leader.
     async fn run(
         mut self,
         mut inbound: Streaming<ToShard>,
@@ -110,7 +119,8 @@ impl Link {
             {
                 bytes += self.finish(finished, &mut batch);
             }
-            if bytes > 0 && outbound.send(Ok(batch)).await.is_err() {
+            if bytes > 0 && (!self.shard.leader.holds() || outbound.send(Ok(batch)).await.is_err())
+            {
                 return;
             }
         }

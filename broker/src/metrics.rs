@@ -4,7 +4,7 @@
 use std::sync::{Arc, Weak};
 
 use halfmq_engine::{Listed, TopicId};
-use halfmq_replication::{Halted, Replica};
+use halfmq_replication::{Halted, Leader, Replica};
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, IntCounterVec, Opts};
@@ -82,9 +82,9 @@ impl Families {
         gauges.chain(counters.map(|counter| counter as &dyn Collector))
     }
 
-    fn add_topic(&self, replica: &Replica, id: TopicId) -> Result<(), Halted> {
-        let now_ms = replica.clock().now_ms();
-        replica.query(|engine| {
+    fn add_topic(&self, leader: &Leader, id: TopicId) -> Result<(), Halted> {
+        let now_ms = leader.clock().now_ms();
+        leader.query(|engine| {
             let age_ms = engine
                 .oldest_pending_ms(id)?
                 .map_or(0, |ms| now_ms.saturating_sub(ms));
@@ -143,15 +143,17 @@ impl Collector for ShardCollector {
         self.described.all().flat_map(Collector::desc).collect()
     }
 
-    /// A halted replica reports nothing, which is better than a part of the truth.
+    /// Only the leader reports, so that a sum over pods counts each message once. One that halts
+    /// reports nothing, which is better than a part of the truth.
     fn collect(&self) -> Vec<MetricFamily> {
-        let (Some(replica), Ok(families)) = (self.replica.upgrade(), Families::new()) else {
+        let leader = self.replica.upgrade().and_then(|replica| replica.leader());
+        let (Some(leader), Ok(families)) = (leader, Families::new()) else {
             return Vec::new();
         };
-        let topics = Vec::from_iter(replica.engine().topics().map(|topic| topic.id));
+        let topics = Vec::from_iter(leader.engine().topics().map(|topic| topic.id));
         match topics
             .into_iter()
-            .try_for_each(|id| families.add_topic(&replica, id))
+            .try_for_each(|id| families.add_topic(&leader, id))
         {
             Ok(()) => families.all().flat_map(Collector::collect).collect(),
             Err(_) => Vec::new(),

@@ -1,47 +1,67 @@
-//! Registering with every nameserver, and learning from them where the other shards are.
+//! Registering with every nameserver, and learning from them where the other brokers are.
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use futures::future::join_all;
+use futures::{StreamExt, stream};
+use halfmq_config::Cluster;
 use halfmq_gateway::{Dialer, Shards, cluster_error};
 use halfmq_protocol::cluster::Registration;
 use halfmq_protocol::cluster::registry_client::RegistryClient;
+use halfmq_replication::Replica;
+use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_stream::wrappers::IntervalStream;
 use tonic::{Code, Status};
 
-use crate::Shard;
+use crate::leadership::Leadership;
 
-const EVERY: Duration = Duration::from_secs(1);
+const EVERY: Duration = Duration::from_millis(500);
+/// With no answer from any nameserver for this long, clients cannot reach this broker either.
+const CUT_OFF_AFTER: Duration = Duration::from_millis(1500);
+const RESOLVE_EVERY: Duration = Duration::from_secs(1);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(250);
 const MAX_NAMESERVER_ADDRESSES: usize = 64;
 
+pub(crate) struct Registrant {
+    pub cluster: Cluster,
+    pub port: u16,
+    pub replica: Arc<Replica>,
+    pub leadership: Arc<Leadership>,
+    pub shards: Arc<Shards>,
+    pub dialer: Dialer,
+    pub standing: Standing,
+}
+
+pub(crate) struct Standing {
+    /// Whether any nameserver has admitted this process as a leader.
+    has_led: AtomicBool,
+    answered: Mutex<Instant>,
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self {
+            has_led: AtomicBool::new(false),
+            answered: Mutex::new(Instant::now()),
+        }
+    }
+}
+
+pub(crate) async fn run(registrant: Registrant) {
+    let registrant = Arc::new(registrant);
+    tokio::join!(follow_nameservers(&registrant), registrant.notice_silence());
+}
+
 /// A name stands for all its addresses, as that of a headless Service does.
-pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, dialer: Dialer, port: u16) {
-    let cluster = shard.config.get().cluster.clone();
-    let registration = Registration {
-        cluster: cluster.name,
-        shards: cluster.shards,
-        shard: cluster.shard,
-        creation_id: shard.ids.creation_id,
-        term: shard.replica.term(),
-        address: cluster.advertise.unwrap_or_default(),
-        port: port.into(),
-    };
-    let registrant = Arc::new(Registrant {
-        shard,
-        shards,
-        dialer,
-        registration,
-        admitted: AtomicBool::new(false),
-    });
+async fn follow_nameservers(registrant: &Arc<Registrant>) {
+    let cluster = &registrant.cluster;
     let mut resolved: Vec<Option<Vec<SocketAddr>>> = vec![None; cluster.nameservers.len()];
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<SocketAddr, AbortHandle>::new());
     loop {
@@ -68,7 +88,7 @@ pub(crate) async fn run(shard: Arc<Shard>, shards: Arc<Shards>, dialer: Dialer, 
                 .entry(address)
                 .or_insert_with(|| tasks.spawn(registrant.clone().stay_registered(address)));
         }
-        tokio::time::sleep(EVERY).await;
+        tokio::time::sleep(RESOLVE_EVERY).await;
     }
 }
 
@@ -77,16 +97,27 @@ async fn resolve(name: &str) -> anyhow::Result<Vec<SocketAddr>> {
     Ok(addresses.collect())
 }
 
-struct Registrant {
-    shard: Arc<Shard>,
-    shards: Arc<Shards>,
-    dialer: Dialer,
-    registration: Registration,
-    /// Whether any nameserver has admitted this process.
-    admitted: AtomicBool,
-}
-
 impl Registrant {
+    async fn notice_silence(&self) {
+        while !self.cluster.nameservers.is_empty() {
+            tokio::time::sleep(RETRY).await;
+            let silence = self.standing.answered.lock().elapsed();
+            self.replica.set_cut_off(silence > CUT_OFF_AFTER);
+        }
+    }
+
+    fn registration(&self) -> Registration {
+        Registration {
+            cluster: self.cluster.name.clone(),
+            shards: self.cluster.shards,
+            shard: self.cluster.shard,
+            creation_id: self.replica.report().group,
+            epoch: self.leadership.epoch().unwrap_or(0),
+            address: self.cluster.advertise.clone().unwrap_or_default(),
+            port: self.port.into(),
+        }
+    }
+
     async fn stay_registered(self: Arc<Self>, nameserver: SocketAddr) {
         // Why it is not registered, as last logged.
         let mut trouble = Some(String::new());
@@ -95,12 +126,12 @@ impl Registrant {
             let taken = error.downcast_ref().map(Status::code) == Some(Code::AlreadyExists);
             let error = cluster_error(&error);
             // Left running, it would take the shard over when its rightful broker restarts.
-            if taken && !self.admitted.load(Ordering::Relaxed) {
-                self.shard.replica.halt(error);
+            if taken && !self.standing.has_led.load(Ordering::Relaxed) {
+                self.replica.halt(error);
                 return;
             }
             if trouble.as_ref() != Some(&error) {
-                let cluster = &self.registration.cluster;
+                let cluster = &self.cluster.name;
                 tracing::warn!(%nameserver, cluster, error, "not registered with a nameserver");
                 trouble = Some(error);
             }
@@ -109,21 +140,27 @@ impl Registrant {
     }
 
     async fn register(
-        &self,
+        self: &Arc<Self>,
         nameserver: SocketAddr,
         trouble: &mut Option<String>,
     ) -> anyhow::Result<Infallible> {
         let mut client = RegistryClient::new(self.dialer.connect(&nameserver.to_string()).await?);
-        let registration = self.registration.clone();
-        let beats = IntervalStream::new(tokio::time::interval(EVERY));
-        let beats = beats.map(move |_| registration.clone());
+        let ticks = IntervalStream::new(tokio::time::interval(EVERY)).map(drop);
+        let this = self.clone();
+        let beats =
+            stream::select(ticks, self.leadership.changes()).map(move |()| this.registration());
         let mut directories = client.register(beats).await?.into_inner();
         while let Some(directory) = directories.message().await? {
             if trouble.take().is_some() {
-                self.admitted.store(true, Ordering::Relaxed);
                 tracing::info!(%nameserver, "registered with a nameserver");
             }
+            let listed = directory.leaders.get(&self.cluster.shard);
+            if listed.is_some_and(|leader| !directory.peers.contains(&leader.address)) {
+                self.standing.has_led.store(true, Ordering::Relaxed);
+            }
+            *self.standing.answered.lock() = Instant::now();
             self.shards.locate(&directory.leaders);
+            self.replica.discover(&directory.peers);
         }
         anyhow::bail!("it is stopping")
     }

@@ -11,29 +11,30 @@ mod topics;
 mod transactions;
 mod unread;
 
+use std::io;
 use std::sync::Arc;
 
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use halfmq_engine::{Command, Locator};
-use halfmq_gateway::{LiveConfig, LocalShard, Role};
-use halfmq_protocol::admin::ShardStatus;
-use halfmq_protocol::cluster::{Done, Failure, Fault, reply, request};
+use halfmq_gateway::{LiveConfig, Role};
+use halfmq_protocol::cluster::{Done, Failure, reply, request};
 use halfmq_protocol::record::Message;
-use halfmq_replication::{Halted, Replica};
+use halfmq_replication::{Halted, Leader, ProposeError};
 use prost::Message as _;
 use tokio_util::sync::CancellationToken;
 
 use self::consume::Consumers;
-use self::failure::OrFail;
+use self::failure::{OrFail, ToFailure};
 pub(crate) use self::ids::Ids;
 use self::unread::Unread;
 use crate::checks::Checker;
 
+/// There is one for each spell of leadership, so no lease or check outlives the spell.
 pub struct Shard {
     role: Role,
     pub(crate) config: Arc<LiveConfig>,
-    pub(crate) replica: Arc<Replica>,
+    pub(crate) leader: Arc<Leader>,
     pub(crate) ids: Ids,
     pub(crate) checker: Checker,
     consumers: Consumers,
@@ -53,25 +54,25 @@ impl Shard {
     pub fn new(
         role: Role,
         config: Arc<LiveConfig>,
-        replica: Arc<Replica>,
+        leader: Arc<Leader>,
         draining: CancellationToken,
     ) -> Arc<Self> {
-        let creation_id = replica.engine().creation_id();
+        let creation_id = leader.engine().creation_id();
         let shard = Arc::new(Self {
             role,
             ids: Ids {
                 shard: config.get().cluster.shard,
-                creation_id: creation_id.expect("a started replica has logged one"),
+                creation_id: creation_id.expect("a spell begins by logging one"),
             },
             config,
-            replica,
+            leader,
             checker: Checker::default(),
             consumers: Consumers::default(),
             unread: Unread::default(),
             draining,
         });
         let weak = Arc::downgrade(&shard);
-        shard.replica.listen(move |events| {
+        shard.leader.listen(move |events| {
             if let Some(shard) = weak.upgrade() {
                 events.iter().for_each(|event| shard.react(*event));
             }
@@ -82,6 +83,9 @@ impl Shard {
     /// Each kind is boxed by itself, so that a send does not carry the state of the largest.
     pub fn handle(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>> {
         use request::Kind;
+        if !self.leader.holds() {
+            return Box::pin(async { Err(ProposeError::Stopped.failure()) });
+        }
         match request {
             Kind::Send(send) => boxed(self.send(send)),
             Kind::End(end) => boxed(self.end(end)),
@@ -101,18 +105,10 @@ impl Shard {
             Kind::ListTransactions(list) => boxed(self.list_transactions(list)),
             Kind::GetTransaction(get) => boxed(async move { self.get_transaction(&get.id).await }),
             Kind::SettleTransaction(settle) => boxed(self.settle(settle)),
-            Kind::Status(_) => boxed(async {
-                Ok(ShardStatus {
-                    shard: self.ids.shard,
-                    term: self.replica.term(),
-                    wanted_replicas: 1,
-                    settled: true,
-                    ..ShardStatus::default()
-                })
-            }),
+            Kind::Status(_) => boxed(async { Ok(self.leader.status()) }),
             Kind::TransferLeader(to) => boxed(async move {
-                let alone = Failure::new(Fault::NotAllowed, "the shard has only replica 0");
-                (to.replica == 0).then_some(Done {}).ok_or(alone)
+                let transferred = self.leader.transfer_to(to.replica).await;
+                transferred.or_fail().map(|()| Done {})
             }),
         }
     }
@@ -122,16 +118,18 @@ impl Shard {
         &self,
         locators: Vec<Locator>,
     ) -> Result<Vec<Option<Stored>>, Failure> {
-        let replica = self.replica.clone();
+        let leader = self.leader.clone();
         let read = move || -> Result<_, Halted> {
             let decode = |(command, payload)| {
                 let message = Message::decode(payload);
                 Ok(Stored {
-                    message: message.map_err(|e| replica.halt(format!("a stored message: {e}")))?,
+                    message: message.map_err(|e| {
+                        leader.halt(io::Error::other(format!("a stored message: {e}")))
+                    })?,
                     transactional: !matches!(command, Command::Send { .. }),
                 })
             };
-            let records = replica.read(&locators)?.into_iter();
+            let records = leader.read(&locators)?.into_iter();
             records
                 .map(|record| record.map(decode).transpose())
                 .collect()
@@ -145,7 +143,7 @@ impl Shard {
     }
 
     pub(crate) fn now_ms(&self) -> u64 {
-        self.replica.clock().now_ms()
+        self.leader.clock().now_ms()
     }
 }
 
@@ -153,10 +151,4 @@ fn boxed<'a, T: Into<reply::Kind>>(
     call: impl Future<Output = Result<T, Failure>> + Send + 'a,
 ) -> BoxFuture<'a, Result<reply::Kind, Failure>> {
     Box::pin(call.map_ok(|reply| reply.into()))
-}
-
-impl LocalShard for Shard {
-    fn call(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>> {
-        self.handle(request)
-    }
 }

@@ -162,6 +162,11 @@ impl<K: Kv> Engine<K> {
         &self.kv
     }
 
+    /// For the host's own work on the store, which must not change the engine's rows.
+    pub fn kv_mut(&mut self) -> &mut K {
+        &mut self.kv
+    }
+
     /// The events since the last call. The host must take them after each entry.
     pub fn take_events(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.events)

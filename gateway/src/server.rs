@@ -123,7 +123,7 @@ impl Node {
         }
 
         let (producers, dialer) = (Producers::new(), Dialer { tls });
-        let local = (role != Role::Nameserver).then_some(settings.cluster.shard);
+        let local = (role == Role::Standalone).then_some(settings.cluster.shard);
         let gateway = Arc::new(Gateway {
             role,
             config,

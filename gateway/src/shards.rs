@@ -24,7 +24,8 @@ use crate::server::Dialer;
 
 const LIVENESS_TICK: Duration = Duration::from_millis(100);
 
-/// The shard that this process leads.
+/// The shard of a standalone node. A broker reaches even its own over a link, which holds calls
+/// through a change of leader.
 pub trait LocalShard: Send + Sync {
     fn call(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>>;
 }
@@ -138,7 +139,8 @@ impl Shards {
         T: TryFrom<reply::Kind, Error = Failure>,
     {
         let unavailable = move |why: &str| {
-            let message = format!("shard-{shard} {why}; check that its broker runs, and retry");
+            let message =
+                format!("shard-{shard} {why}; check that a majority of its brokers run, and retry");
             Failure::new(Fault::Unavailable, message)
         };
         // Boxed, because every layer above would hold and copy the request several times over.

@@ -1,4 +1,4 @@
-//! Which broker leads each shard.
+//! Which brokers each shard has, and which of them leads.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -10,20 +10,22 @@ use halfmq_config::Cluster;
 use halfmq_gateway::Shards;
 use halfmq_protocol::cluster::registry_server::{self, RegistryServer};
 use halfmq_protocol::cluster::{Directory, Leader, Registration};
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
-/// Brokers repeat their registration every second.
+/// Brokers repeat their registration twice a second.
 const SILENCE: Duration = Duration::from_secs(5);
+/// Room for five replicas, and for their streams from before a restart.
+const MAX_BROKERS_PER_SHARD: usize = 32;
 const MAX_REGISTRATION_BYTES: usize = 1024;
 
 pub(crate) fn routes(cluster: Cluster, shards: Arc<Shards>, draining: CancellationToken) -> Routes {
     let registry = RegistryService(Arc::new(Registry {
-        leaders: Mutex::new(Leaders::new(cluster)),
+        brokers: watch::Sender::new(Brokers::new(cluster)),
         shards,
         draining,
         streams: AtomicU64::new(0),
@@ -31,15 +33,15 @@ pub(crate) fn routes(cluster: Cluster, shards: Arc<Shards>, draining: Cancellati
     Routes::new(RegistryServer::new(registry).max_decoding_message_size(MAX_REGISTRATION_BYTES))
 }
 
-struct Leaders {
+struct Brokers {
     cluster: Cluster,
-    /// By shard, with the stream that each came on.
-    registered: HashMap<u32, (u64, Registration)>,
+    /// By the stream that each came on.
+    registered: HashMap<u64, Registration>,
     /// The data that each shard last had, also while it is away.
     creation_ids: HashMap<u32, u64>,
 }
 
-impl Leaders {
+impl Brokers {
     fn new(cluster: Cluster) -> Self {
         Self {
             cluster,
@@ -48,7 +50,18 @@ impl Leaders {
         }
     }
 
-    fn admit(&mut self, stream: u64, new: Registration) -> Result<Directory, Status> {
+    fn others(&self, stream: u64, shard: u32) -> impl Iterator<Item = &Registration> {
+        let others = self
+            .registered
+            .iter()
+            .filter(move |(held_by, _)| **held_by != stream);
+        others
+            .map(|(_, broker)| broker)
+            .filter(move |broker| broker.shard == shard)
+    }
+
+    /// Returns whether that changed anything.
+    fn admit(&mut self, stream: u64, new: Registration) -> Result<bool, Status> {
         let Cluster { name, shards, .. } = &self.cluster;
         if new.cluster != *name || new.shards != *shards || new.shard >= *shards {
             return Err(Status::failed_precondition(format!(
@@ -56,44 +69,62 @@ impl Leaders {
                  give every node the same cluster.name and cluster.shards"
             )));
         }
-        match self.registered.get(&new.shard) {
-            Some((_, old)) if old.creation_id != new.creation_id => {
+        if self.registered.get(&stream) == Some(&new) {
+            return Ok(false);
+        }
+        if self.others(stream, new.shard).count() >= MAX_BROKERS_PER_SHARD {
+            let message = format!(
+                "too many brokers claim shard {}; check their cluster.shard",
+                new.shard
+            );
+            return Err(Status::resource_exhausted(message));
+        }
+        // Only leaders can be rivals. A stray replica with other data must not lock out the rest.
+        if new.epoch > 0 {
+            let is_rival =
+                |old: &&Registration| old.epoch > 0 && old.creation_id != new.creation_id;
+            if let Some(old) = self.others(stream, new.shard).find(is_rival) {
                 return Err(Status::already_exists(format!(
                     "a broker with other data is shard {} at {}; give each its own cluster.shard",
                     old.shard, old.address
                 )));
             }
-            Some((_, old)) if old.term > new.term => {
-                let message = format!("shard {} has a leader of a later term", old.shard);
-                return Err(Status::failed_precondition(message));
+            let earlier = self.creation_ids.insert(new.shard, new.creation_id);
+            if earlier.is_some_and(|earlier| earlier != new.creation_id) {
+                tracing::error!(
+                    shard = new.shard,
+                    address = new.address,
+                    "a shard has come back with other data; its earlier messages are not served"
+                );
             }
-            _ => {}
         }
-        let earlier = self.creation_ids.insert(new.shard, new.creation_id);
-        if earlier.is_some_and(|earlier| earlier != new.creation_id) {
-            tracing::error!(
-                shard = new.shard,
-                address = new.address,
-                "a shard has come back with other data; its earlier messages are not served"
-            );
-        }
-        self.registered.insert(new.shard, (stream, new));
-        let leaders = self.registered.values().map(|(_, leader)| {
-            let (address, term) = (leader.address.clone(), leader.term);
-            (leader.shard, Leader { address, term })
-        });
-        Ok(Directory {
-            leaders: leaders.collect(),
-        })
+        self.registered.insert(stream, new);
+        Ok(true)
     }
 
-    fn forget(&mut self, stream: u64) {
-        self.registered.retain(|_, (held_by, _)| *held_by != stream);
+    /// A deposed leader may not know it yet, so the latest counts.
+    fn leaders(&self) -> HashMap<u32, Leader> {
+        let mut claims = Vec::from_iter(self.registered.values().filter(|broker| broker.epoch > 0));
+        claims.sort_by_key(|broker| broker.epoch);
+        let leader = |broker: &Registration| {
+            let (address, epoch) = (broker.address.clone(), broker.epoch);
+            (broker.shard, Leader { address, epoch })
+        };
+        claims.into_iter().map(leader).collect()
+    }
+
+    /// None until the stream's broker is admitted.
+    fn directory(&self, stream: u64) -> Option<Directory> {
+        let peers = self.others(stream, self.registered.get(&stream)?.shard);
+        Some(Directory {
+            leaders: self.leaders(),
+            peers: peers.map(|broker| broker.address.clone()).collect(),
+        })
     }
 }
 
 struct Registry {
-    leaders: Mutex<Leaders>,
+    brokers: watch::Sender<Brokers>,
     shards: Arc<Shards>,
     draining: CancellationToken,
     streams: AtomicU64,
@@ -107,23 +138,38 @@ impl Registry {
         peer: SocketAddr,
         mut beats: Streaming<Registration>,
         replies: &mpsc::Sender<Result<Directory, Status>>,
-    ) {
-        while let Ok(Ok(Some(mut beat))) = tokio::time::timeout(SILENCE, beats.message()).await {
-            if beat.address.is_empty() {
-                let ip = peer.ip().to_canonical();
-                beat.address = SocketAddr::new(ip, beat.port as u16).to_string();
+    ) -> Result<(), Status> {
+        let (mut brokers, mut deadline) = (self.brokers.subscribe(), Instant::now() + SILENCE);
+        loop {
+            tokio::select! {
+                beat = tokio::time::timeout_at(deadline, beats.message()) => {
+                    let Ok(Ok(Some(beat))) = beat else {
+                        return Ok(());
+                    };
+                    deadline = Instant::now() + SILENCE;
+                    self.admit(stream, peer, beat)?;
+                }
+                _ = brokers.changed() => {}
             }
-            let admitted = {
-                let mut leaders = self.leaders.lock();
-                let admitted = leaders.admit(stream, beat);
-                admitted.inspect(|directory| self.shards.locate(&directory.leaders))
-            };
-            let refused = admitted.is_err();
-            let _ = replies.try_send(admitted);
-            if refused {
-                return;
+            if let Some(directory) = brokers.borrow_and_update().directory(stream) {
+                self.shards.locate(&directory.leaders);
+                // A broker that has no room for it gets the next one.
+                let _ = replies.try_send(Ok(directory));
             }
         }
+    }
+
+    fn admit(&self, stream: u64, peer: SocketAddr, mut beat: Registration) -> Result<(), Status> {
+        if beat.address.is_empty() {
+            let ip = peer.ip().to_canonical();
+            beat.address = SocketAddr::new(ip, beat.port as u16).to_string();
+        }
+        let mut admitted = Ok(false);
+        self.brokers.send_if_modified(|brokers| {
+            admitted = brokers.admit(stream, beat);
+            matches!(admitted, Ok(true))
+        });
+        admitted.map(drop)
     }
 }
 
@@ -143,8 +189,12 @@ impl registry_server::Registry for RegistryService {
         tokio::spawn(async move {
             let stream = registry.streams.fetch_add(1, Ordering::Relaxed);
             let follow = registry.follow(stream, peer, request.into_inner(), &replies);
-            registry.draining.run_until_cancelled(follow).await;
-            registry.leaders.lock().forget(stream);
+            let ended = registry.draining.run_until_cancelled(follow).await;
+            (registry.brokers)
+                .send_if_modified(|brokers| brokers.registered.remove(&stream).is_some());
+            if let Some(Err(refusal)) = ended {
+                let _ = replies.try_send(Err(refusal));
+            }
         });
         Ok(Response::new(ReceiverStream::new(directories)))
     }
@@ -154,51 +204,38 @@ impl registry_server::Registry for RegistryService {
 mod tests {
     use super::*;
 
-    fn broker(creation_id: u64, term: u64, address: &str) -> Registration {
+    fn broker(creation_id: u64, epoch: u64, address: &str) -> Registration {
         Registration {
             cluster: Cluster::default().name,
             shards: 1,
             creation_id,
-            term,
+            epoch,
             address: address.into(),
             ..Registration::default()
         }
     }
 
     #[test]
-    fn a_later_term_displaces_an_earlier_one_and_never_the_reverse() {
-        let mut leaders = Leaders::new(Cluster::default());
-        leaders.admit(1, broker(7, 1, "a:1")).unwrap();
-        assert_eq!(
-            leaders.admit(2, broker(7, 2, "b:1")).unwrap().leaders[&0].address,
-            "b:1"
-        );
-        assert!(
-            leaders
-                .admit(1, broker(7, 1, "a:1"))
-                .unwrap_err()
-                .message()
-                .contains("later term")
-        );
-        leaders.forget(1);
-        assert_eq!(leaders.registered[&0].1.address, "b:1");
+    fn a_later_leader_displaces_an_earlier_one_and_never_the_reverse() {
+        let mut brokers = Brokers::new(Cluster::default());
+        brokers.admit(1, broker(7, 0, "a:1")).unwrap();
+        assert!(brokers.leaders().is_empty());
+        brokers.admit(2, broker(7, 20, "b:1")).unwrap();
+        brokers.admit(1, broker(7, 10, "a:1")).unwrap();
+        let directory = brokers.directory(1).unwrap();
+        assert_eq!(directory.leaders[&0].address, "b:1");
+        assert_eq!(directory.peers, ["b:1"]);
     }
 
     #[test]
     fn other_data_takes_a_shard_only_once_its_holder_has_gone() {
-        let mut leaders = Leaders::new(Cluster::default());
-        leaders.admit(1, broker(7, 5, "a:1")).unwrap();
-        assert!(
-            leaders
-                .admit(2, broker(8, 9, "b:1"))
-                .unwrap_err()
-                .message()
-                .contains("cluster.shard")
-        );
-        leaders.forget(1);
-        assert_eq!(
-            leaders.admit(2, broker(8, 1, "b:1")).unwrap().leaders[&0].address,
-            "b:1"
-        );
+        let mut brokers = Brokers::new(Cluster::default());
+        brokers.admit(3, broker(8, 0, "c:1")).unwrap();
+        brokers.admit(1, broker(7, 5, "a:1")).unwrap();
+        let refusal = brokers.admit(2, broker(8, 9, "b:1")).unwrap_err();
+        assert!(refusal.message().contains("cluster.shard"));
+        brokers.registered.remove(&1);
+        brokers.admit(2, broker(8, 1, "b:1")).unwrap();
+        assert_eq!(brokers.leaders()[&0].address, "b:1");
     }
 }

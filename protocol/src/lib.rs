@@ -29,6 +29,13 @@ mod halfmq {
             tonic::include_proto!("halfmq.record.v1");
         }
     }
+
+    /// `halfmq.replica.v1`, what the replicas of a shard say to each other.
+    pub mod replica {
+        pub mod v1 {
+            tonic::include_proto!("halfmq.replica.v1");
+        }
+    }
 }
 
 mod codec;
@@ -37,3 +44,4 @@ mod shard_api;
 pub use halfmq::admin::v1 as admin;
 pub use halfmq::cluster::v1 as cluster;
 pub use halfmq::record::v1 as record;
+pub use halfmq::replica::v1 as replica;

@@ -9,8 +9,9 @@ use crate::entry::encode;
 use crate::state_machine::{Checkpointed, State};
 
 impl State {
-    /// Blocks until all that is applied now is durable in the index. Only one may run at a time.
+    /// Blocks until all that is applied now is durable in the index.
     pub fn checkpoint(&self, log: &Log) -> io::Result<()> {
+        let _turn = self.checkpointing.lock();
         let (changes, position, floor) = {
             let mut applied = self.applied.lock();
             self.halt.check()?;
@@ -24,9 +25,11 @@ impl State {
             (index.freeze(), position, floor)
         };
         self.checkpoint_started.notify_waiters();
-        self.disk.commit(&changes)?;
+        self.disk
+            .commit(&changes)
+            .map_err(|error| self.halt.because(error))?;
         *self.checkpointed.lock() = Checkpointed { position, floor };
-        self.applied.lock().engine.flush().thaw();
+        self.applied.lock().engine.kv_mut().thaw();
         Ok(log.persist_sync_mark()?)
     }
 }

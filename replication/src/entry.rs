@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, io};
 
 use bytes::Bytes;
-use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, StoredMembershipOf};
-use openraft::{BasicNode, EntryPayload, Membership};
+use halfmq_engine::{HOST_KEY, Kv};
+use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::{EntryPayload, Membership};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -59,28 +60,54 @@ impl From<LogId> for LogIdOf<Types> {
     }
 }
 
+/// Ordered as Raft orders votes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    pub term: u64,
+    pub node_id: u64,
+    pub won: bool,
+}
+
+impl From<VoteOf<Types>> for Vote {
+    fn from(vote: VoteOf<Types>) -> Self {
+        Self {
+            term: vote.leader_id.term,
+            node_id: vote.leader_id.node_id,
+            won: vote.committed,
+        }
+    }
+}
+
+impl From<Vote> for VoteOf<Types> {
+    fn from(Vote { term, node_id, won }: Vote) -> Self {
+        Self {
+            leader_id: LeaderIdOf::<Types> { term, node_id },
+            committed: won,
+        }
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Members {
     /// Two sets while membership changes, else one.
     voters: Vec<BTreeSet<u64>>,
-    addresses: BTreeMap<u64, String>,
+    /// Each member's replica number, by node id.
+    replicas: BTreeMap<u64, u32>,
 }
 
-impl From<&Membership<u64, BasicNode>> for Members {
-    fn from(membership: &Membership<u64, BasicNode>) -> Self {
+impl From<&Membership<u64, u32>> for Members {
+    fn from(membership: &Membership<u64, u32>) -> Self {
         let nodes = membership.nodes();
         Self {
             voters: membership.get_joint_config().clone(),
-            addresses: nodes.map(|(id, node)| (*id, node.addr.clone())).collect(),
+            replicas: nodes.map(|(id, replica)| (*id, *replica)).collect(),
         }
     }
 }
 
 impl Members {
-    fn into_raft(self) -> io::Result<Membership<u64, BasicNode>> {
-        let nodes = self.addresses.into_iter();
-        let nodes: BTreeMap<_, _> = nodes.map(|(id, addr)| (id, BasicNode { addr })).collect();
-        Membership::new(self.voters, nodes).map_err(io::Error::other)
+    fn into_raft(self) -> io::Result<Membership<u64, u32>> {
+        Membership::new(self.voters, self.replicas).map_err(io::Error::other)
     }
 }
 
@@ -92,6 +119,11 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    pub fn load(kv: &impl Kv) -> io::Result<Self> {
+        kv.get(HOST_KEY)?
+            .map_or_else(|| Ok(Self::default()), |row| decode(&row))
+    }
+
     /// The first index that is not applied.
     pub fn end(&self) -> u64 {
         self.applied.map_or(0, |id| id.index + 1)

@@ -4,31 +4,58 @@ use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use futures::{Stream, stream};
-use halfmq_store::{DataDir, Entry, Error, FileKind, Log, LogOptions, LogWriter, SmallFile};
+use halfmq_store::{Entry, Error, FileKind, Fs, Log, LogOptions, LogWriter, SmallFile};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, VoteOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Types;
-use crate::entry::{LogId, decode, encode, from_stored, to_stored};
+use crate::checkpoint::off_thread;
+use crate::entry::{LogId, Vote, decode, encode, from_stored, to_stored};
 use crate::halt::Halt;
 use crate::log_thread::{Chore, LogThread, stopped};
 
 /// openraft limits a read by entries, and an entry can hold megabytes.
-const LIMITED_READ_BYTES: usize = 8 << 20;
+const LIMITED_READ_BYTES: usize = 1 << 20;
+/// Synced entries stay in memory up to this much, for apply and for followers that keep up.
+const TAIL_BYTES: usize = 2 << 20;
+/// What an entry, and each record in it, costs in memory beyond its bytes.
+const OVERHEAD_BYTES: usize = 128;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct RaftState {
-    /// Term, candidate, and whether it won.
-    vote: Option<(u64, u64, bool)>,
+pub(crate) struct RaftState {
+    pub vote: Option<Vote>,
     /// Raft no longer reads the log up to here. Only retention deletes files.
-    purged: Option<LogId>,
+    pub purged: Option<LogId>,
+}
+
+impl RaftState {
+    fn file(fs: &Arc<dyn Fs>, copy: &Path) -> SmallFile {
+        SmallFile::new(fs, copy.join("raft"), FileKind::RaftState)
+    }
+
+    /// Completes a copy that Raft has not opened yet.
+    pub fn write(&self, fs: &Arc<dyn Fs>, copy: &Path) -> io::Result<()> {
+        Ok(Self::file(fs, copy).write(encode(self))?)
+    }
+
+    /// Fails if the copy has lost this or its log. Made anew, either would break Raft's promises.
+    pub fn read(fs: &Arc<dyn Fs>, copy: &Path) -> io::Result<Self> {
+        let Some(bytes) = Self::file(fs, copy).read()? else {
+            return Err(Error::damaged(&copy.join("raft"), 0, "the file is missing").into());
+        };
+        if !LogWriter::exists(&**fs, &copy.join("log"))? {
+            return Err(Error::damaged(&copy.join("log"), 0, "every entry is missing").into());
+        }
+        decode(&bytes)
+    }
 }
 
 #[derive(Clone)]
@@ -41,35 +68,31 @@ pub(crate) struct LogStore {
 
 struct Shared {
     state: RaftState,
-    /// Appended and not yet applied. Raft may read these before they are written.
+    /// The newest entries, with all that are not yet synced. Raft may read those too.
     tail: VecDeque<Entry>,
+    tail_bytes: usize,
     end: u64,
+    truncations: u64,
+}
+
+fn weight(entry: &Entry) -> usize {
+    entry.frame_bytes() + (1 + entry.records.len()) * OVERHEAD_BYTES
 }
 
 impl LogStore {
     /// `applied_end` is where the last checkpoint stands: the log must reach it from both sides.
     pub fn open(
-        dir: &DataDir,
+        fs: &Arc<dyn Fs>,
+        copy: &Path,
+        state: RaftState,
         applied_end: u64,
         options: LogOptions,
         halt: Halt,
     ) -> io::Result<(Self, JoinHandle<()>)> {
-        let path = dir.path.join("raft");
-        let file = SmallFile::new(&dir.fs, path.clone(), FileKind::RaftState);
-        let saved = file.read()?.map(|b| decode::<RaftState>(&b)).transpose()?;
-        let log_dir = dir.path.join("log");
-        let writer = LogWriter::open(dir.fs.clone(), &log_dir, applied_end, options)?;
+        let log_dir = copy.join("log");
+        let writer = LogWriter::open(fs.clone(), &log_dir, applied_end, options)?;
         let log = writer.log().clone();
         let range = log.range();
-
-        // The first entry is written before the first vote.
-        if saved.is_none() && range.end > 1 {
-            return Err(Error::damaged(&path, 0, "the file is missing").into());
-        }
-        let state = saved.unwrap_or_default();
-        if state.vote.is_some() && range.is_empty() {
-            return Err(Error::damaged(&log_dir, 0, "every entry is missing").into());
-        }
         let purged_end = state.purged.map_or(0, |id| id.index + 1);
         if range.start > purged_end {
             let what = format!("entries {purged_end} to {} are missing", range.start - 1);
@@ -77,14 +100,16 @@ impl LogStore {
         }
         if applied_end < purged_end {
             let what = "it is behind the part of the log that retention has deleted";
-            return Err(Error::damaged(&dir.path.join("index"), 0, what).into());
+            return Err(Error::damaged(&copy.join("index"), 0, what).into());
         }
 
-        let (thread, handle) = LogThread::spawn(writer, file, halt.clone())?;
+        let (thread, handle) = LogThread::spawn(writer, RaftState::file(fs, copy), halt.clone())?;
         let shared = Arc::new(Mutex::new(Shared {
             state,
             tail: VecDeque::new(),
+            tail_bytes: 0,
             end: range.end,
+            truncations: 0,
         }));
         let store = Self {
             log,
@@ -95,13 +120,14 @@ impl LogStore {
         Ok((store, handle))
     }
 
-    /// Waits until an entry is synced here, and drops it and its forerunners from memory.
+    pub fn raft_state(&self) -> RaftState {
+        self.shared.lock().state.clone()
+    }
+
+    /// Waits until an entry is synced here.
     pub async fn settle(&mut self, index: u64) -> io::Result<()> {
         let synced = self.thread.synced_end.wait_for(|end| *end > index).await;
-        drop(synced.map_err(|_| stopped())?);
-        let tail = &mut self.shared.lock().tail;
-        while tail.pop_front_if(|entry| entry.index <= index).is_some() {}
-        Ok(())
+        synced.map(drop).map_err(|_| stopped())
     }
 
     fn clamp(&self, range: &impl RangeBounds<u64>) -> Range<u64> {
@@ -119,17 +145,36 @@ impl LogStore {
         start.max(shared.state.purged.map_or(0, |id| id.index + 1))..end.min(shared.end)
     }
 
-    fn read(&self, index: u64) -> io::Result<Entry> {
-        let cached = {
-            let tail = &self.shared.lock().tail;
-            let at = tail.front().and_then(|e| index.checked_sub(e.index));
-            at.and_then(|at| tail.get(at as usize).cloned())
-        };
-        if let Some(entry) = cached {
-            return Ok(entry);
+    fn cached(&self, index: u64) -> Option<Entry> {
+        let tail = &self.shared.lock().tail;
+        let at = index.checked_sub(tail.front()?.index)?;
+        tail.get(at as usize).cloned()
+    }
+
+    fn fetch(&self, index: u64) -> io::Result<Entry> {
+        match self.cached(index) {
+            Some(entry) => Ok(entry),
+            None => (self.log.entry(index)?)
+                .ok_or_else(|| io::Error::other(format!("log entry {index} is gone"))),
         }
-        let entry = self.log.entry(index).map_err(|e| self.halt.because(e))?;
-        entry.ok_or_else(|| io::Error::other(format!("log entry {index} is gone")))
+    }
+
+    fn read(&self, index: u64) -> io::Result<Entry> {
+        Ok(self
+            .fetch(index)
+            .map_err(|error| self.halt.because(error))?)
+    }
+
+    /// The first of these entries, and as many more as make a small batch.
+    pub fn fetch_some(&self, indexes: Range<u64>) -> io::Result<Vec<Entry>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for index in indexes {
+            bytes += weight(entries.push_mut(self.fetch(index)?));
+            if bytes >= LIMITED_READ_BYTES {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     async fn save(&self, change: impl FnOnce(&mut RaftState)) -> io::Result<()> {
@@ -168,24 +213,22 @@ impl RaftLogReader<Types> for LogStore {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<EntryOf<Types>>> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
-        for index in self.clamp(&(start..end)) {
-            let entry = self.read(index)?;
-            bytes += entry.frame_bytes();
-            entries.push(from_stored(entry)?);
-            if bytes >= LIMITED_READ_BYTES {
-                break;
-            }
+        let truncations = self.shared.lock().truncations;
+        let (indexes, this) = (self.clamp(&(start..end)), self.clone());
+        let entries = match self.cached(indexes.start) {
+            Some(_) => this.fetch_some(indexes),
+            None => off_thread(move || this.fetch_some(indexes)).await,
+        };
+        match entries {
+            // A deposed leader was still reading for a follower, and its log has changed under it.
+            _ if self.shared.lock().truncations != truncations => Ok(Vec::new()),
+            Ok(entries) => entries.into_iter().map(from_stored).collect(),
+            Err(error) => Err(self.halt.because(error).into()),
         }
-        Ok(entries)
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        let vote = self.shared.lock().state.vote;
-        Ok(vote.map(|(term, node_id, committed)| VoteOf::<Types> {
-            leader_id: LeaderIdOf::<Types> { term, node_id },
-            committed,
-        }))
+        Ok(self.shared.lock().state.vote.map(Into::into))
     }
 }
 
@@ -211,8 +254,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        let vote = (vote.leader_id.term, vote.leader_id.node_id, vote.committed);
-        self.save(|state| state.vote = Some(vote)).await
+        self.save(|state| state.vote = Some((*vote).into())).await
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -222,8 +264,15 @@ impl RaftLogStorage<Types> for LogStore {
     {
         let entries: Vec<_> = entries.into_iter().map(to_stored).collect();
         {
-            let mut shared = self.shared.lock();
+            let synced_end = *self.thread.synced_end.borrow();
+            let shared = &mut *self.shared.lock();
+            while shared.tail_bytes > TAIL_BYTES
+                && let Some(entry) = shared.tail.pop_front_if(|entry| entry.index < synced_end)
+            {
+                shared.tail_bytes -= weight(&entry);
+            }
             shared.end += entries.len() as u64;
+            shared.tail_bytes += entries.iter().map(weight).sum::<usize>();
             shared.tail.extend(entries.iter().cloned());
         }
         self.thread.append(entries, callback)
@@ -235,6 +284,8 @@ impl RaftLogStorage<Types> for LogStore {
             let mut shared = self.shared.lock();
             shared.end = shared.end.min(end);
             shared.tail.retain(|entry| entry.index < end);
+            shared.tail_bytes = shared.tail.iter().map(weight).sum();
+            shared.truncations += 1;
         }
         self.thread.run(Chore::Truncate { end }).await
     }

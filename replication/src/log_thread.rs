@@ -24,7 +24,7 @@ enum Job {
     Stop,
 }
 
-/// The queue has no limit of its own: the proposer limits what is in flight.
+/// The queue has no limit of its own: the leader limits what is in flight.
 #[derive(Clone)]
 pub(crate) struct LogThread {
     jobs: mpsc::Sender<Job>,

@@ -1,14 +1,18 @@
 //! Group commit. Records that arrive while one entry is being synced form the next entry, so a
 //! lone writer waits for nothing and many writers share one trip through Raft and one sync.
+//! With followers a second entry may be on its way, which hides the round trip.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use halfmq_engine::{Applied, Refusal, Reply};
+use openraft::impls::ProgressResponder;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use crate::Raft;
 use crate::clock::Clock;
@@ -24,28 +28,38 @@ const QUEUED_BYTES: usize = 64 << 20;
 /// What a waiting record costs beyond its bytes.
 const RECORD_OVERHEAD_BYTES: usize = 256;
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProposeError {
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The record was not logged.
     #[error("the broker has too many writes waiting for its disk; slow down and retry")]
     Overloaded,
+    /// The record was not logged.
+    #[error(
+        "the disk of the shard's replica {0} is nearly full, so new messages are refused until \
+         there is room; grow its volume, or lower `retention`"
+    )]
+    DiskFull(u32),
     /// The record may or may not have been logged.
-    #[error("the broker is stopping; retry")]
+    #[error("the broker no longer leads its shard; retry")]
     Stopped,
 }
 
 /// Resolves once the record is durable and applied. Dropping it does not withdraw the record.
-pub struct Proposal(Option<oneshot::Receiver<Reply>>);
+pub struct Proposal(Result<oneshot::Receiver<Reply>, ProposeError>);
+
+impl Proposal {
+    pub(crate) fn refused(why: ProposeError) -> Self {
+        Self(Err(why))
+    }
+}
 
 impl Future for Proposal {
     type Output = Result<Applied, ProposeError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(reply) = &mut self.0 else {
-            return Poll::Ready(Err(ProposeError::Overloaded));
-        };
+        let reply = self.0.as_mut().map_err(|why| why.clone())?;
         let reply = std::task::ready!(Pin::new(reply).poll(context));
         Poll::Ready(Ok(reply.map_err(|_| ProposeError::Stopped)??))
     }
@@ -55,6 +69,7 @@ impl Future for Proposal {
 pub(crate) struct Proposer {
     queue: Mutex<Queue>,
     wake: Notify,
+    pub pipelined: AtomicBool,
 }
 
 #[derive(Default)]
@@ -75,7 +90,7 @@ impl Proposer {
         let mut queue = self.queue.lock();
         let bytes = queue.bytes + record.0.len() + RECORD_OVERHEAD_BYTES;
         if bytes > limit || record.0.len() > halfmq_store::MAX_ENTRY_BYTES / 2 {
-            return Proposal(None);
+            return Proposal::refused(ProposeError::Overloaded);
         }
         if !queue.closed {
             queue.bytes = bytes;
@@ -83,7 +98,7 @@ impl Proposer {
             drop(queue);
             self.wake.notify_one();
         }
-        Proposal(Some(wait))
+        Proposal(Ok(wait))
     }
 
     /// Takes no more records. Those that wait are still logged.
@@ -98,22 +113,46 @@ impl Proposer {
         self.queue.lock().waiting.clear();
     }
 
-    /// Returns once it is closed and empty, or Raft has failed.
-    pub async fn run(&self, raft: &Raft, clock: &Clock) -> std::io::Result<()> {
+    /// Returns once it is closed and empty, or Raft refuses an entry. However it ends, `ended` is
+    /// cancelled before any caller hears of a failure.
+    pub async fn run(&self, raft: &Raft, clock: &Clock, ended: &CancellationToken) {
+        let mut in_flight = VecDeque::new();
+        let _ending = ended.drop_guard_ref();
         loop {
-            // Requests that have been read but not yet handled get to join this entry.
-            tokio::task::yield_now().await;
-            let Some((records, waiters)) = self.next_entry() else {
-                return Ok(());
-            };
-            if records.is_empty() {
+            let depth = 1 + usize::from(self.pipelined.load(Ordering::Relaxed));
+            if in_flight.len() < depth {
+                // Requests that have been read but not yet handled get to join this entry.
+                tokio::task::yield_now().await;
+                match self.next_entry() {
+                    None if in_flight.is_empty() => return,
+                    Some((records, waiters)) if !records.is_empty() => {
+                        let (responder, written) = ProgressResponder::complete_only();
+                        in_flight.push_back((written, waiters));
+                        let time_ms = clock.now_ms();
+                        let batch = Batch { time_ms, records };
+                        if raft.client_write_ff(batch, Some(responder)).await.is_err() {
+                            return;
+                        }
+                        continue;
+                    }
+                    _ => {}
+                }
+            }
+            let has_room = in_flight.len() < depth;
+            let Some((written, _)) = in_flight.front_mut() else {
                 self.wake.notified().await;
                 continue;
-            }
-            let time_ms = clock.now_ms();
-            let written = raft.client_write(Batch { time_ms, records }).await;
-            let replies = written.map_err(std::io::Error::other)?.data;
-            for (waiter, reply) in waiters.into_iter().zip(replies) {
+            };
+            let written = tokio::select! {
+                biased;
+                written = written => written,
+                () = self.wake.notified(), if has_room => continue,
+            };
+            let Ok(Ok(written)) = written else {
+                return;
+            };
+            let waiters = in_flight.pop_front().into_iter().flat_map(|entry| entry.1);
+            for (waiter, reply) in waiters.zip(written.data) {
                 let _ = waiter.send(reply);
             }
         }

@@ -9,52 +9,56 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use halfmq_engine::{Engine, Locator};
-use halfmq_store::{Index, SideStore};
+use halfmq_store::Index;
 use openraft::LogIdOptionExt;
 
 use crate::Raft;
 use crate::checkpoint::off_thread;
-use crate::log_store::LogStore;
+use crate::files::Files;
 use crate::log_thread::Chore;
-use crate::replica::ShardEngine;
-use crate::state_machine::State;
+use crate::state_machine::ShardEngine;
 
-const RAFT_RETRY: Duration = Duration::from_millis(100);
+const RAFT_PATIENCE: Duration = Duration::from_millis(100);
+const RAFT_TRIES: usize = 5;
 
 pub(crate) struct Reclaimer {
-    pub state: Arc<State>,
-    pub log: LogStore,
-    pub side: Arc<SideStore>,
+    pub files: Files,
     pub raft: Raft,
     /// The floor up to which the work is done.
     pub reclaimed: Locator,
 }
 
-fn records_of(indexes: &Range<u64>) -> Range<Locator> {
+pub(crate) fn records_of(indexes: &Range<u64>) -> Range<Locator> {
     Locator::new(indexes.start, 0)..Locator::new(indexes.end, 0)
 }
 
 impl Reclaimer {
     pub async fn checkpoint(&self) -> io::Result<()> {
-        let (state, log) = (self.state.clone(), self.log.log.clone());
+        let (state, log) = (self.files.state.clone(), self.files.log.log.clone());
         off_thread(move || state.checkpoint(&log)).await
     }
 
     pub async fn checkpoint_and_reclaim(&mut self) -> io::Result<()> {
         self.checkpoint().await?;
-        let floor = self.state.checkpointed.lock().floor;
+        let floor = self.files.state.checkpointed.lock().floor;
         if floor <= self.reclaimed {
             return Ok(());
         }
+        let Ok(_no_snapshot_is_sent) = self.files.pin.clone().try_write_owned() else {
+            return Ok(());
+        };
         // A second engine over the checkpoint answers without holding up apply.
-        let disk = self.state.disk.clone();
+        let disk = self.files.state.disk.clone();
         let view = Arc::new(off_thread(|| Engine::open(Index::new(disk))).await?);
         loop {
-            let (indexes, sealed) = self.log.log.oldest_segment();
+            let (indexes, sealed) = self.files.log.log.oldest_segment();
             if !sealed && indexes.start < floor.index() {
                 // On a quiet broker a segment would otherwise never fill, and never go.
-                self.log.thread.run(Chore::Seal).await?;
+                self.files.log.thread.run(Chore::Seal).await?;
             } else if sealed && indexes.end <= floor.index() {
+                if !self.release_from_raft(indexes.end).await? {
+                    return Ok(());
+                }
                 self.remove_segment(indexes, view.clone()).await?;
                 // Apply would stall if a long run of removals kept checkpoints waiting.
                 self.checkpoint().await?;
@@ -68,8 +72,7 @@ impl Reclaimer {
     }
 
     async fn remove_segment(&self, indexes: Range<u64>, view: Arc<ShardEngine>) -> io::Result<()> {
-        self.release_from_raft(indexes.end).await?;
-        let (log, side) = (self.log.log.clone(), self.side.clone());
+        let (log, side) = (self.files.log.log.clone(), self.files.side.clone());
         off_thread(move || {
             // One segment's records bound this list.
             let needed = view.needed_records(records_of(&indexes), usize::MAX)?;
@@ -81,25 +84,27 @@ impl Reclaimer {
         .await
     }
 
-    /// Raft purges only up to its snapshot, and may ignore a trigger while it is busy.
-    async fn release_from_raft(&self, end: u64) -> io::Result<()> {
-        loop {
-            self.state.halt.check()?;
-            let (trigger, wait) = (self.raft.trigger(), self.raft.wait(Some(RAFT_RETRY)));
+    /// Raft purges only up to its snapshot, may ignore a trigger while it is busy, and keeps what
+    /// it is sending to a follower. Returns whether it has let go. If not, a later round asks again.
+    async fn release_from_raft(&self, end: u64) -> io::Result<bool> {
+        for _ in 0..RAFT_TRIES {
+            self.files.state.halt.check()?;
+            let (trigger, wait) = (self.raft.trigger(), self.raft.wait(Some(RAFT_PATIENCE)));
             trigger.snapshot().await.map_err(io::Error::other)?;
             let covered = wait.metrics(|m| m.snapshot.next_index() >= end, "snapshot");
             if covered.await.is_ok() {
                 trigger.purge_log(end - 1).await.map_err(io::Error::other)?;
                 let purged = wait.metrics(|m| m.purged.next_index() >= end, "purge");
                 if purged.await.is_ok() {
-                    return Ok(());
+                    return Ok(true);
                 }
             }
         }
+        Ok(false)
     }
 
     async fn remove_spent_side_files(&self, view: Arc<ShardEngine>) -> io::Result<()> {
-        let (log_start, side) = (self.log.log.range().start, self.side.clone());
+        let (log_start, side) = (self.files.log.log.range().start, self.files.side.clone());
         off_thread(move || {
             let files = side.files();
             for (at, first) in files.iter().enumerate() {

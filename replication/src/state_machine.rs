@@ -1,30 +1,35 @@
 //! The engine, as openraft's state machine.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::{Stream, StreamExt};
-use halfmq_engine::{Engine, Event, HOST_KEY, Kv, Locator, Reply};
+use halfmq_engine::{Engine, Event, Locator, Reply};
 use halfmq_store::{Checkpoints, Index};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{
     EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf,
 };
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::Types;
-use crate::entry::{Position, decode};
+use crate::entry::Position;
 use crate::halt::Halt;
 use crate::log_store::LogStore;
 use crate::record::Record;
-use crate::replica::ShardEngine;
 
 /// This much unwritten state brings the next checkpoint forward.
 const CHECKPOINT_BYTES: usize = 4 << 20;
 /// At this much, apply waits for the disk, which bounds memory.
 const STALL_BYTES: usize = 4 * CHECKPOINT_BYTES;
+
+/// Apply lets other tasks run after this much work, heartbeats among them.
+const YIELD_AFTER: Duration = Duration::from_millis(2);
+
+pub type ShardEngine = Engine<Index>;
 
 pub(crate) type Listener = Box<dyn Fn(&[Event]) + Send + Sync>;
 
@@ -46,15 +51,15 @@ pub(crate) struct State {
     pub disk: Arc<dyn Checkpoints>,
     pub checkpoint_wanted: Notify,
     pub checkpoint_started: Notify,
-    pub listener: OnceLock<Listener>,
+    pub checkpointing: Mutex<()>,
+    pub listener: RwLock<Option<Listener>>,
     pub halt: Halt,
 }
 
 impl State {
     pub fn open(disk: Arc<dyn Checkpoints>, halt: Halt) -> io::Result<Self> {
         let engine = Engine::open(Index::new(disk.clone()))?;
-        let position = engine.kv().get(HOST_KEY)?;
-        let position = position.map_or_else(|| Ok(Position::default()), |row| decode(&row))?;
+        let position = Position::load(engine.kv())?;
         Ok(Self {
             checkpointed: Mutex::new(Checkpointed {
                 position: position.clone(),
@@ -64,7 +69,8 @@ impl State {
             disk,
             checkpoint_wanted: Notify::new(),
             checkpoint_started: Notify::new(),
-            listener: OnceLock::new(),
+            checkpointing: Mutex::new(()),
+            listener: RwLock::new(None),
             halt,
         })
     }
@@ -94,7 +100,7 @@ impl State {
         let unwritten = applied.engine.kv().recent_bytes();
         drop(applied);
 
-        if let Some(listener) = self.listener.get() {
+        if let Some(listener) = &*self.listener.read() {
             listener(&events);
         }
         Ok((replies, unwritten))
@@ -135,6 +141,7 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let mut yielded = Instant::now();
         while let Some(item) = entries.next().await {
             let (entry, responder) = item?;
             // Other replicas alone can commit an entry. If a checkpoint got ahead of the local
@@ -147,8 +154,10 @@ impl RaftStateMachine<Types> for StateMachine {
             if unwritten >= CHECKPOINT_BYTES {
                 self.state.checkpoint_wanted.notify_one();
                 self.state.await_room().await?;
-                // Replay has no other pause in which the woken checkpoint task could run.
+            }
+            if yielded.elapsed() > YIELD_AFTER {
                 tokio::task::yield_now().await;
+                yielded = Instant::now();
             }
         }
         Ok(())
@@ -158,8 +167,9 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
+    /// `snapshot::receive` installs one while Raft is stopped, so this is never called.
     async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
-        Err(io::Error::other("a shard of one replica takes no snapshot"))
+        Err(io::Error::other("snapshots are installed outside Raft"))
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use halfmq_engine::{Applied, Command, Envelope, Locator, TopicId, TopicKind};
-use halfmq_replication::{Clock, Halted, ProposeError, Record, Replica, ReplicaOptions};
+use halfmq_replication::{Clock, Halted, Leader, ProposeError, Record, Replica, ReplicaOptions};
 use halfmq_store::simulated::SimulatedDisk;
 use halfmq_store::{DataDir, LogOptions};
 use tempfile::TempDir;
@@ -19,12 +19,20 @@ fn options(shard: u32) -> ReplicaOptions {
     }
 }
 
-async fn start(path: &Path, shard: u32) -> Result<Arc<Replica>, Halted> {
-    let dir = DataDir::open(DataDir::lock(path).unwrap()).unwrap();
-    Replica::start(dir, options(shard)).await
+async fn lead(
+    dir: DataDir,
+    options: ReplicaOptions,
+) -> Result<(Arc<Replica>, Arc<Leader>), Halted> {
+    let replica = Replica::start(dir, options).await?;
+    let leader = replica.lead().await?;
+    Ok((replica, leader))
 }
 
-async fn create_topic(replica: &Replica) {
+async fn start(path: &Path, shard: u32) -> Result<(Arc<Replica>, Arc<Leader>), Halted> {
+    lead(DataDir::lock(path).unwrap(), options(shard)).await
+}
+
+async fn create_topic(leader: &Leader) {
     let create = Command::CreateTopic {
         name: "orders".into(),
         kind: TopicKind::Any,
@@ -32,7 +40,7 @@ async fn create_topic(replica: &Replica) {
         update: false,
     };
     assert_eq!(
-        replica.propose(&create).await,
+        leader.propose(&create).await,
         Ok(Applied::Topic(TopicId(1)))
     );
 }
@@ -50,8 +58,8 @@ fn message(body: &[u8]) -> Record {
     })
 }
 
-async fn send(replica: &Replica, body: &[u8]) -> Locator {
-    match replica.propose_message(message(body)).await {
+async fn send(leader: &Leader, body: &[u8]) -> Locator {
+    match leader.propose_message(message(body)).await {
         Ok(Applied::Sent { locator, .. }) => locator,
         other => panic!("{other:?}"),
     }
@@ -60,17 +68,17 @@ async fn send(replica: &Replica, body: &[u8]) -> Locator {
 /// A stopped replica with five messages, which with `cut` have expired.
 async fn used_directory(cut: bool) -> (TempDir, Locator) {
     let dir = TempDir::new().unwrap();
-    let replica = start(dir.path(), 0).await.unwrap();
-    create_topic(&replica).await;
-    let first = send(&replica, &[1; 150]).await;
+    let (replica, leader) = start(dir.path(), 0).await.unwrap();
+    create_topic(&leader).await;
+    let first = send(&leader, &[1; 150]).await;
     for _ in 0..4 {
-        send(&replica, &[2; 150]).await;
+        send(&leader, &[2; 150]).await;
     }
     if cut {
         let before_ms = replica.clock().advance_to(2_000_000);
-        replica.propose(&Command::Cut { before_ms }).await.unwrap();
+        leader.propose(&Command::Cut { before_ms }).await.unwrap();
         replica.checkpoint().await.unwrap();
-        assert_eq!(replica.read(&[first]).unwrap(), [None]);
+        assert_eq!(leader.read(&[first]).unwrap(), [None]);
     }
     replica.stop().await.unwrap();
     (dir, first)
@@ -83,14 +91,11 @@ async fn refusal(dir: &TempDir, shard: u32) -> String {
 #[tokio::test]
 async fn a_lost_index_is_rebuilt_while_the_log_is_whole() {
     let (dir, first) = used_directory(false).await;
-    std::fs::remove_dir_all(dir.path().join("index")).unwrap();
-    let replica = start(dir.path(), 0).await.unwrap();
+    std::fs::remove_dir_all(dir.path().join("copy-1/index")).unwrap();
+    let (replica, leader) = start(dir.path(), 0).await.unwrap();
+    assert_eq!(leader.engine().topic_named("orders").unwrap().messages(), 5);
     assert_eq!(
-        replica.engine().topic_named("orders").unwrap().messages(),
-        5
-    );
-    assert_eq!(
-        replica.read(&[first]).unwrap()[0].as_ref().unwrap().1,
+        leader.read(&[first]).unwrap()[0].as_ref().unwrap().1,
         [1; 150][..]
     );
     replica.stop().await.unwrap();
@@ -99,13 +104,17 @@ async fn a_lost_index_is_rebuilt_while_the_log_is_whole() {
 #[tokio::test]
 async fn a_lost_index_is_refused_once_retention_has_cut_the_log() {
     let (dir, _) = used_directory(true).await;
-    std::fs::remove_dir_all(dir.path().join("index")).unwrap();
+    std::fs::remove_dir_all(dir.path().join("copy-1/index")).unwrap();
     assert!(refusal(&dir, 0).await.contains("index is damaged"));
 }
 
 #[tokio::test]
 async fn missing_files_are_refused_and_never_made_anew() {
-    for name in ["identity", "raft", "log/00000000000000000000.log"] {
+    for name in [
+        "identity",
+        "copy-1/raft",
+        "copy-1/log/00000000000000000000.log",
+    ] {
         let (dir, _) = used_directory(false).await;
         std::fs::remove_file(dir.path().join(name)).unwrap();
         let error = refusal(&dir, 0).await;
@@ -124,8 +133,8 @@ async fn another_shards_directory_is_refused() {
 async fn each_start_has_a_new_term_and_the_same_creation_id() {
     let (mut disk, mut seen) = (SimulatedDisk::default(), Vec::new());
     for seed in 0..3 {
-        let replica = Replica::start(disk.data_dir(), options(0)).await.unwrap();
-        seen.push((replica.term(), replica.engine().creation_id()));
+        let (replica, leader) = lead(disk.data_dir(), options(0)).await.unwrap();
+        seen.push((leader.term(), leader.engine().creation_id()));
         disk = disk.power_cycle(seed);
         let _ = replica.stop().await;
     }
@@ -138,16 +147,22 @@ async fn each_start_has_a_new_term_and_the_same_creation_id() {
 #[tokio::test]
 async fn a_failed_sync_is_no_success_and_halts_the_replica() {
     let disk = SimulatedDisk::default();
-    let replica = Replica::start(disk.data_dir(), options(0)).await.unwrap();
-    create_topic(&replica).await;
+    let (replica, leader) = lead(disk.data_dir(), options(0)).await.unwrap();
+    create_topic(&leader).await;
     disk.fail_after(1);
     assert_eq!(
-        replica.propose_message(message(b"a")).await,
+        leader.propose_message(message(b"a")).await,
         Err(ProposeError::Stopped)
     );
-    assert!(replica.halted().await.to_string().contains("/data/log/"));
+    assert!(
+        replica
+            .halted()
+            .await
+            .to_string()
+            .contains("/data/copy-1/log/")
+    );
     assert_eq!(
-        replica.propose_message(message(b"b")).await,
+        leader.propose_message(message(b"b")).await,
         Err(ProposeError::Stopped)
     );
     assert!(replica.stop().await.is_err());
@@ -155,17 +170,18 @@ async fn a_failed_sync_is_no_success_and_halts_the_replica() {
 
 #[tokio::test]
 async fn under_overload_messages_are_refused_and_other_commands_go_on() {
-    let replica = Replica::start(SimulatedDisk::default().data_dir(), options(0));
-    let replica = replica.await.unwrap();
-    create_topic(&replica).await;
+    let (replica, leader) = lead(SimulatedDisk::default().data_dir(), options(0))
+        .await
+        .unwrap();
+    create_topic(&leader).await;
     // The runtime has one thread, so nothing is logged until the first await.
     let body = vec![0; 4 << 20];
-    let mut sends = Vec::from_iter((0..12).map(|_| replica.propose_message(message(&body))));
-    let command = replica.propose(&Command::CreateGroup { name: "g".into() });
+    let mut sends = Vec::from_iter((0..12).map(|_| leader.propose_message(message(&body))));
+    let command = leader.propose(&Command::CreateGroup { name: "g".into() });
     assert_eq!(sends.pop().unwrap().await, Err(ProposeError::Overloaded));
     assert!(command.await.is_ok());
     assert_eq!(
-        replica.engine().topic_named("orders").unwrap().messages(),
+        leader.engine().topic_named("orders").unwrap().messages(),
         11
     );
     replica.stop().await.unwrap();
@@ -174,7 +190,7 @@ async fn under_overload_messages_are_refused_and_other_commands_go_on() {
 #[tokio::test]
 async fn fewer_shards_than_the_cluster_has_had_are_refused() {
     let (dir, _) = used_directory(false).await;
-    let data = DataDir::open(DataDir::lock(dir.path()).unwrap()).unwrap();
+    let data = DataDir::lock(dir.path()).unwrap();
     let grown = ReplicaOptions {
         shards: 3,
         ..options(0)
@@ -191,7 +207,7 @@ async fn fewer_shards_than_the_cluster_has_had_are_refused() {
 #[tokio::test]
 async fn a_directory_that_has_lost_its_log_and_index_is_refused() {
     let (dir, _) = used_directory(false).await;
-    for name in ["log", "index"] {
+    for name in ["copy-1/log", "copy-1/index"] {
         std::fs::remove_dir_all(dir.path().join(name)).unwrap();
     }
     assert!(refusal(&dir, 0).await.contains("every entry is missing"));

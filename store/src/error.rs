@@ -12,7 +12,7 @@ pub enum Error {
 
     #[error(
         "{} is damaged at offset {offset}: {what}. This data had been synced, so nothing was \
-         trimmed; restore the data directory from a backup",
+         trimmed; unless other replicas have it, restore the data directory from a backup",
         path.display()
     )]
     Damaged {
@@ -54,9 +54,15 @@ impl Error {
     }
 }
 
+/// Damage is `InvalidData`, which no system call reports.
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        io::Error::other(error)
+        let kind = match &error {
+            Error::Io { cause, .. } => cause.kind(),
+            Error::Damaged { .. } => io::ErrorKind::InvalidData,
+            Error::NewerFormat { .. } | Error::Locked { .. } => io::ErrorKind::Other,
+        };
+        io::Error::new(kind, error)
     }
 }
 

@@ -5,7 +5,16 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::FallocateFlags;
+
 use crate::error::{At, Error, Result};
+use crate::index::{Checkpoints, FjallCheckpoints};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+}
 
 /// Creating, renaming and removing survive a power loss only after [`Fs::sync_dir`].
 pub trait Fs: Send + Sync {
@@ -18,6 +27,13 @@ pub trait Fs: Send + Sync {
     /// Creates the directory and its parents, durably.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Removes the directory and all that is in it, durably.
+    fn remove_dir(&self, dir: &Path) -> io::Result<()>;
+    fn space(&self, dir: &Path) -> io::Result<Space>;
+    /// Makes a file without content hold exactly this much of the disk, where that is possible.
+    fn reserve(&self, path: &Path, bytes: u64) -> io::Result<()>;
+    /// Opens or creates an index. Its recovery can take seconds.
+    fn open_index(&self, dir: &Path) -> Result<Arc<dyn Checkpoints>>;
 }
 
 /// Writes survive a power loss only after [`File::sync`].
@@ -74,6 +90,34 @@ impl Fs for RealFs {
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         std::fs::File::open(dir)?.sync_all()
     }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        std::fs::remove_dir_all(dir)?;
+        self.sync_dir(dir.parent().unwrap_or(dir))
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let volume = rustix::fs::statvfs(dir)?;
+        Ok(Space {
+            free_bytes: volume.f_bavail.saturating_mul(volume.f_frsize),
+            total_bytes: volume.f_blocks.saturating_mul(volume.f_frsize),
+        })
+    }
+
+    fn reserve(&self, path: &Path, bytes: u64) -> io::Result<()> {
+        let file = std::fs::File::create(path)?;
+        if bytes == 0 {
+            return Ok(());
+        }
+        match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes) {
+            Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
+            allocated => Ok(allocated?),
+        }
+    }
+
+    fn open_index(&self, dir: &Path) -> Result<Arc<dyn Checkpoints>> {
+        Ok(Arc::new(FjallCheckpoints::open(dir)?))
+    }
 }
 
 impl File for std::fs::File {
@@ -110,6 +154,14 @@ impl Handle {
         Ok(Self {
             file: fs.open(path).at(path)?.into(),
             path: path.into(),
+        })
+    }
+
+    /// Opens a file whose absence is damage.
+    pub fn open_expected(fs: &dyn Fs, path: &Path) -> Result<Self> {
+        Self::open(fs, path).map_err(|error| match error.is_not_found() {
+            true => Error::damaged(path, 0, "the file is missing"),
+            false => error,
         })
     }
 

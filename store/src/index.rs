@@ -32,6 +32,9 @@ pub trait Checkpoints: Send + Sync {
 
     /// Durable on return. A crash before that leaves all of the changes or none.
     fn commit(&self, changes: &Changes) -> io::Result<()>;
+
+    /// The rows as they are now, which no later commit changes. It is for reading only.
+    fn view(&self) -> Arc<dyn Checkpoints>;
 }
 
 #[derive(Default)]
@@ -78,6 +81,17 @@ impl Changes {
                 row.insert(change);
             }
         }
+    }
+}
+
+impl FromIterator<Row> for Changes {
+    fn from_iter<I: IntoIterator<Item = Row>>(rows: I) -> Self {
+        let mut changes = Self::default();
+        for (key, value) in rows {
+            let (value, fresh) = (Some(value), false);
+            changes.set(key, Change { value, fresh });
+        }
+        changes
     }
 }
 

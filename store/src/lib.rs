@@ -12,10 +12,10 @@ mod log;
 mod side;
 pub mod simulated;
 
-pub use directory::{DataDir, DataDirLock};
+pub use directory::DataDir;
 pub use error::{Error, Result};
 pub use format::{FileKind, SmallFile};
-pub use fs::{File, Fs, RealFs};
+pub use fs::{File, Fs, RealFs, Space};
 pub use index::{Changes, Checkpoints, FjallCheckpoints, Index};
 pub use log::{Entry, Log, LogOptions, LogWriter, MAX_ENTRY_BYTES, MAX_RECORDS};
 pub use side::SideStore;

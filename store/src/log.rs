@@ -20,7 +20,7 @@ use self::segment::Segment;
 use self::sync_mark::SyncMark;
 pub use self::writer::{LogOptions, LogWriter};
 use crate::error::Result;
-use crate::fs::{Fs, Handle};
+use crate::fs::{self, Fs, Handle};
 
 /// Each open segment costs a file descriptor and up to 1 MiB of positions.
 const OPEN_SEALED_SEGMENTS: usize = 16;
@@ -64,6 +64,32 @@ impl Log {
             Some(range) => (range, true),
             None => (segments.active.first..segments.active.end(), false),
         }
+    }
+
+    /// If the log holds more than `bytes`: a time such that it would not, without the segments
+    /// that hold only earlier entries. The active segment always stays.
+    pub fn time_within(&self, bytes: u64) -> Result<Option<u64>> {
+        let (sealed, mut kept_from, mut kept_bytes) = {
+            let Segments { sealed, active } = &*self.segments.read();
+            (sealed.clone(), active.first, active.size())
+        };
+        for first in sealed.into_iter().rev() {
+            let path = fs::numbered(&self.dir, first, segment::EXTENSION);
+            kept_bytes += match Handle::open(&*self.fs, &path) {
+                Err(error) if error.is_not_found() => break,
+                file => file?.size()?,
+            };
+            if kept_bytes > bytes {
+                // Raft's own entries carry no time.
+                for index in (first..kept_from).rev() {
+                    if let Some(entry) = self.entry(index)?.filter(|entry| entry.time_ms > 0) {
+                        return Ok(Some(entry.time_ms + 1));
+                    }
+                }
+            }
+            kept_from = first;
+        }
+        Ok(None)
     }
 
     /// None if the index is outside [`Log::range`].

@@ -57,13 +57,37 @@ impl SideStore {
 
     /// Durably copies records, given in order, from the segment that starts at index `first`.
     pub fn save(&self, log: &Log, first: u64, locators: &[Locator]) -> Result<()> {
+        let read = |some: &[Locator]| {
+            let records = some.iter().zip(log.records(some)?);
+            let found =
+                |(at, record): (&Locator, Option<_>)| record.ok_or_else(|| self.missing(*at));
+            records.map(found).collect()
+        };
+        self.write(first, locators, read)
+    }
+
+    /// Durably stores records, given in order, that come from another replica. They are all that
+    /// is needed from index `first` to the next file.
+    pub fn receive(&self, first: u64, records: Vec<(Locator, Bytes)>) -> Result<()> {
+        let (locators, records): (Vec<_>, Vec<_>) = records.into_iter().unzip();
+        let mut records = records.into_iter();
+        self.write(first, &locators, |some| {
+            Ok(records.by_ref().take(some.len()).collect())
+        })
+    }
+
+    fn write(
+        &self,
+        first: u64,
+        locators: &[Locator],
+        mut read: impl FnMut(&[Locator]) -> Result<Vec<Bytes>>,
+    ) -> Result<()> {
         Handle::create(&*self.fs, &self.path(first), |file| {
             let mut head = FileKind::Side.header();
             head.put_u64_le(locators.len() as u64);
             let mut offset = TABLE_OFFSET + locators.len() as u64 * SLOT_BYTES;
             for some in locators.chunks(RECORDS_PER_READ) {
-                for (locator, record) in some.iter().zip(log.records(some)?) {
-                    let record = record.ok_or_else(|| self.missing(*locator))?;
+                for (locator, record) in some.iter().zip(read(some)?) {
                     head.put_u64_le(locator.0);
                     head.put_u64_le(offset);
                     head.put_u32_le(record.len() as u32);
@@ -84,7 +108,7 @@ impl SideStore {
             let Some(first) = files.range(..=locator.index()).next_back() else {
                 return Ok(None);
             };
-            Handle::open(&*self.fs, &self.path(*first))?
+            Handle::open_expected(&*self.fs, &self.path(*first))?
         };
         FileKind::Side.check_header(&file)?;
         let count = file.read(HEADER_BYTES, 8)?.as_slice().get_u64_le();

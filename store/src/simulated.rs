@@ -1,7 +1,7 @@
 //! A disk in memory that can lose power, for tests. A killed process cannot show that: the
 //! kernel keeps its unsynced writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,11 +9,14 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::directory::DataDir;
-use crate::fs::{File, Fs};
+use crate::fs::{File, Fs, Space};
 use crate::index::{Changes, Checkpoints};
 
 /// Unsynced writes survive or vanish in pieces of this size, in any combination.
 const TEAR_BYTES: usize = 64;
+const TOTAL_BYTES: u64 = 1 << 40;
+
+type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
 
 #[derive(Clone, Default)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
@@ -23,7 +26,8 @@ struct State {
     files: Vec<Content>,
     names: BTreeMap<PathBuf, usize>,
     synced_names: BTreeMap<PathBuf, usize>,
-    checkpoint: BTreeMap<Vec<u8>, Vec<u8>>,
+    indexes: BTreeMap<PathBuf, Rows>,
+    free_bytes: Option<u64>,
     /// How many more changes succeed, if the power is about to fail.
     fuse: Option<u32>,
 }
@@ -39,7 +43,6 @@ impl SimulatedDisk {
         DataDir {
             path: "/data".into(),
             fs: Arc::new(self.clone()),
-            checkpoints: Arc::new(self.clone()),
             _lock: None,
         }
     }
@@ -49,6 +52,11 @@ impl SimulatedDisk {
         self.0.lock().fuse = Some(changes);
     }
 
+    /// Sets the free space that the disk reports. At 0, writes that would take more fail.
+    pub fn set_free_bytes(&self, bytes: u64) {
+        self.0.lock().free_bytes = Some(bytes);
+    }
+
     /// The disk as the next boot finds it, with a random part of what was not synced.
     /// This one fails from now on.
     pub fn power_cycle(&self, seed: u64) -> Self {
@@ -56,7 +64,8 @@ impl SimulatedDisk {
         let mut state = self.0.lock();
         state.fuse = Some(0);
         let mut next = State {
-            checkpoint: state.checkpoint.clone(),
+            indexes: state.indexes.clone(),
+            free_bytes: state.free_bytes,
             ..State::default()
         };
         let names = [&state.names, &state.synced_names][random.usize(..2)];
@@ -122,8 +131,9 @@ impl Fs for SimulatedDisk {
 
     fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>> {
         let state = self.0.lock();
-        let inside = state.names.keys().filter(|path| path.parent() == Some(dir));
-        Ok(inside.cloned().collect())
+        let child = |path: &PathBuf| Some(dir.join(path.strip_prefix(dir).ok()?.iter().next()?));
+        let children = BTreeSet::from_iter(state.names.keys().filter_map(child));
+        Ok(children.into_iter().collect())
     }
 
     fn create_dir(&self, _: &Path) -> io::Result<()> {
@@ -138,6 +148,29 @@ impl Fs for SimulatedDisk {
             state.synced_names.insert(path.clone(), *file);
         }
         Ok(())
+    }
+
+    fn remove_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut state = self.change()?;
+        state.names.retain(|path, _| !path.starts_with(dir));
+        state.synced_names.retain(|path, _| !path.starts_with(dir));
+        state.indexes.retain(|path, _| !path.starts_with(dir));
+        Ok(())
+    }
+
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        Ok(Space {
+            free_bytes: self.0.lock().free_bytes.unwrap_or(TOTAL_BYTES),
+            total_bytes: TOTAL_BYTES,
+        })
+    }
+
+    fn reserve(&self, _: &Path, _: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn open_index(&self, dir: &Path) -> crate::Result<Arc<dyn Checkpoints>> {
+        Ok(Arc::new(SimulatedIndex(self.clone(), dir.to_owned())))
     }
 }
 
@@ -154,7 +187,11 @@ impl File for SimulatedFile {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut state = self.0.change()?;
+        let is_full = state.free_bytes == Some(0);
         let (current, start) = (&mut state.files[self.1].current, offset as usize);
+        if is_full && start + bytes.len() > current.len() {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         current.resize(current.len().max(start + bytes.len()), 0);
         current[start..start + bytes.len()].copy_from_slice(bytes);
         Ok(())
@@ -179,9 +216,18 @@ impl File for SimulatedFile {
     }
 }
 
-impl Checkpoints for SimulatedDisk {
+struct SimulatedIndex(SimulatedDisk, PathBuf);
+
+impl SimulatedIndex {
+    fn read<T>(&self, read: impl FnOnce(&Rows) -> T) -> T {
+        let state = self.0.0.lock();
+        read(state.indexes.get(&self.1).unwrap_or(&Rows::new()))
+    }
+}
+
+impl Checkpoints for SimulatedIndex {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.0.lock().checkpoint.get(key).cloned())
+        Ok(self.read(|rows| rows.get(key).cloned()))
     }
 
     fn scan(
@@ -190,20 +236,26 @@ impl Checkpoints for SimulatedDisk {
         to: &[u8],
         visit: &mut dyn FnMut(&[u8], &[u8]) -> bool,
     ) -> io::Result<()> {
-        let state = self.0.lock();
-        let mut rows = state.checkpoint.range(from.to_vec()..to.to_vec());
-        rows.all(|(key, value)| visit(key, value));
+        let keys = from.to_vec()..to.to_vec();
+        self.read(|rows| rows.range(keys).all(|(key, value)| visit(key, value)));
         Ok(())
     }
 
     fn commit(&self, changes: &Changes) -> io::Result<()> {
-        let mut state = self.change()?;
+        let mut state = self.0.change()?;
+        let rows = state.indexes.entry(self.1.clone()).or_default();
         for (key, value) in changes.iter() {
             match value {
-                Some(value) => state.checkpoint.insert(key.to_vec(), value.to_vec()),
-                None => state.checkpoint.remove(key),
+                Some(value) => rows.insert(key.to_vec(), value.to_vec()),
+                None => rows.remove(key),
             };
         }
         Ok(())
+    }
+
+    fn view(&self) -> Arc<dyn Checkpoints> {
+        let (disk, rows) = (SimulatedDisk::default(), self.read(Rows::clone));
+        disk.0.lock().indexes.insert(self.1.clone(), rows);
+        Arc::new(Self(disk, self.1.clone()))
     }
 }

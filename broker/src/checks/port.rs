@@ -29,7 +29,8 @@ impl Shard {
     }
 
     async fn fill_order(self: Arc<Self>, order: Order) -> Option<Check> {
-        let Ok(Some(message)) = self.read_one(order.transaction).await else {
+        let message = self.read_one(order.transaction).await;
+        let (Ok(Some(message)), true) = (message, self.leader.holds()) else {
             self.close_order(order.token, false);
             return None;
         };
@@ -45,7 +46,7 @@ impl Shard {
     fn close_order(&self, token: u64, handed_over: bool) {
         let mut roster = self.checker.roster.lock();
         if let Some(transaction) = roster.receipt(token, handed_over, self.now_ms()) {
-            let proposal = self.replica.propose(&Command::Checked { transaction });
+            let proposal = self.leader.propose(&Command::Checked { transaction });
             roster.logging.push((transaction, proposal));
         }
     }

@@ -83,7 +83,7 @@ impl Shard {
             let mut taken = self.take(&wanted, now_ms)?;
             let skipped = std::mem::take(&mut taken.skipped).into_iter();
             let skips = Vec::from_iter(skipped.map(|(subscription, offsets)| {
-                self.replica.propose(&Command::Ack {
+                self.leader.propose(&Command::Ack {
                     subscription,
                     offsets,
                 })
@@ -117,8 +117,8 @@ impl Shard {
 
     /// From its first receive on, what expires before the group reads it is counted.
     async fn note_reader(&self, topic: TopicId, group: GroupId) -> Result<(), Failure> {
-        if self.replica.engine().would_add_reader(topic, group) {
-            let proposal = self.replica.propose(&Command::Ack {
+        if self.leader.engine().would_add_reader(topic, group) {
+            let proposal = self.leader.propose(&Command::Ack {
                 subscription: Subscription {
                     topic,
                     group,
@@ -137,7 +137,7 @@ impl Shard {
             return Err(overloaded(MAX_LEASES, "unacknowledged messages"));
         }
         let taken = self
-            .replica
+            .leader
             .query(|engine| leases.take(engine, wanted, now_ms));
         taken.or_fail()
     }
@@ -182,7 +182,7 @@ impl Shard {
     ) -> Result<Done, Failure> {
         let receipt = self.receipt(&request.topic, &request.group, &request.receipt)?;
         let (id, offset) = (receipt.subscription, receipt.offset);
-        let found = self.replica.query(|engine| {
+        let found = self.leader.query(|engine| {
             let acked = engine.progress(id).next_unacked(offset) != offset;
             let entries = engine.read_queue(id.topic, id.queue, offset)?;
             Ok((
@@ -210,7 +210,7 @@ impl Shard {
     }
 
     fn propose_ack(&self, receipt: Receipt) -> Proposal {
-        self.replica.propose(&Command::Ack {
+        self.leader.propose(&Command::Ack {
             subscription: receipt.subscription,
             offsets: Vec::from_iter(Some(receipt.offset..receipt.offset + 1)),
         })
@@ -218,7 +218,7 @@ impl Shard {
 
     fn receipt(&self, topic: &str, group: &str, handle: &str) -> Result<Receipt, Failure> {
         let receipt = self.ids.parse_receipt(handle).filter(|receipt| {
-            let (engine, id) = (self.replica.engine(), receipt.subscription);
+            let (engine, id) = (self.leader.engine(), receipt.subscription);
             engine.topic_named(topic).map(|topic| topic.id) == Some(id.topic)
                 && engine.group_named(group) == Some(id.group)
         });

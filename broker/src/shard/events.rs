@@ -31,7 +31,7 @@ impl Shard {
                 "rollback refused: the transaction was committed first"
             }
         };
-        let topic = self.replica.engine().topic(topic).map(|t| t.name.clone());
+        let topic = self.leader.engine().topic(topic).map(|t| t.name.clone());
         tracing::error!(topic, transaction = self.ids.transaction(locator), "{what}");
     }
 }

@@ -2,7 +2,7 @@
 
 use halfmq_engine::Refusal;
 use halfmq_protocol::cluster::{Failure, Fault};
-use halfmq_replication::{Halted, ProposeError};
+use halfmq_replication::{Halted, HandoverError, ProposeError};
 
 pub(crate) trait ToFailure: ToString + Sized {
     fn fault(&self) -> Fault;
@@ -38,7 +38,17 @@ impl ToFailure for ProposeError {
         match self {
             Self::Refused(refusal) => refusal.fault(),
             Self::Overloaded => Fault::Overloaded,
+            Self::DiskFull(_) => Fault::DiskFull,
             Self::Stopped => Fault::Unavailable,
+        }
+    }
+}
+
+impl ToFailure for HandoverError {
+    fn fault(&self) -> Fault {
+        match self {
+            Self::Unfit(_) => Fault::NotAllowed,
+            Self::UnderWay => Fault::Unavailable,
         }
     }
 }

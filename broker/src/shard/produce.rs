@@ -58,7 +58,7 @@ impl Shard {
             false => Command::Send { envelope, request },
         };
         let proposal = self
-            .replica
+            .leader
             .propose_message(record(&command, envelope, message));
         let mut sent = Sent::default();
         match proposal.await.or_fail_on(&send.topic)? {
@@ -73,7 +73,7 @@ impl Shard {
 
     pub(super) async fn end(&self, end: EndRequest) -> Result<Done, Failure> {
         let transaction = self.ids.parse_transaction(&end.transaction_id);
-        let topic = self.replica.engine().topic_named(&end.topic).map(|t| t.id);
+        let topic = self.leader.engine().topic_named(&end.topic).map(|t| t.id);
         let (Some(transaction), Some(topic)) = (transaction, topic) else {
             return Err(Refusal::UnknownTransaction.failure());
         };
@@ -89,7 +89,7 @@ impl Shard {
             },
             expect: Some(expect),
         };
-        let proposal = self.replica.propose(&match end.verdict() {
+        let proposal = self.leader.propose(&match end.verdict() {
             Verdict::Commit => decide(Decision::Commit),
             Verdict::Rollback => decide(Decision::Rollback),
             Verdict::Unknown => Command::AnsweredUnknown {

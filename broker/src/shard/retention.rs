@@ -16,8 +16,8 @@ impl Shard {
     pub async fn cut(&self) -> Result<(), Failure> {
         let retention_ms = self.config.get().retention.as_millis() as u64;
         let before_ms = self.now_ms().saturating_sub(retention_ms);
-        while self.replica.query(|e| e.needs_cut(before_ms)).or_fail()? {
-            let proposal = self.replica.propose(&Command::Cut { before_ms });
+        while self.leader.query(|e| e.needs_cut(before_ms)).or_fail()? {
+            let proposal = self.leader.propose(&Command::Cut { before_ms });
             proposal.await.or_fail()?;
         }
         Ok(())

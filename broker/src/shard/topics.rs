@@ -49,7 +49,7 @@ fn kind_of(topic_type: i32) -> Result<TopicKind, Failure> {
 impl Shard {
     pub(super) fn find_topic(&self, name: &str) -> Result<(TopicId, TopicKind), Failure> {
         let found = self
-            .replica
+            .leader
             .engine()
             .topic_named(name)
             .map(|t| (t.id, t.kind));
@@ -76,7 +76,7 @@ impl Shard {
         if found.is_ok() || !self.config.get().auto_create.topics.unwrap_or(by_default) {
             return found;
         }
-        let proposal = self.replica.propose(&Command::CreateTopic {
+        let proposal = self.leader.propose(&Command::CreateTopic {
             name: name.to_owned(),
             kind: TopicKind::Any,
             queues: DEFAULT_QUEUES,
@@ -96,7 +96,7 @@ impl Shard {
     }
 
     pub(super) fn find_group(&self, name: &str) -> Result<GroupId, Failure> {
-        self.replica.engine().group_named(name).ok_or_else(|| {
+        self.leader.engine().group_named(name).ok_or_else(|| {
             let message = format!(
                 "the consumer group {name} does not exist; create it with `halfmq group create`"
             );
@@ -123,7 +123,7 @@ impl Shard {
         {
             return existing;
         }
-        let proposal = self.replica.propose(&Command::CreateTopic {
+        let proposal = self.leader.propose(&Command::CreateTopic {
             name: create.name.clone(),
             kind,
             queues,
@@ -139,10 +139,10 @@ impl Shard {
             return Ok(Done {});
         }
         // The engine checks this too, but a refusal there would grow the log.
-        if self.replica.engine().is_barred(name, created_ms) {
+        if self.leader.engine().is_barred(name, created_ms) {
             return Err(unknown_topic(name));
         }
-        let proposal = self.replica.propose(&Command::AdoptTopic {
+        let proposal = self.leader.propose(&Command::AdoptTopic {
             name: name.clone(),
             kind: kind_of(topic.r#type)?,
             queues: topic.queues.try_into().unwrap_or(u16::MAX),
@@ -153,22 +153,15 @@ impl Shard {
 
     pub(super) fn describe_topic(&self, name: &str) -> Result<Topic, Failure> {
         let (id, _) = self.find_topic(name)?;
-        let topic = self
-            .replica
-            .query(|engine| describe(engine, id))
-            .or_fail()?;
+        let topic = self.leader.query(|engine| describe(engine, id)).or_fail()?;
         topic.ok_or_else(|| unknown_topic(name))
     }
 
     pub(super) fn list_topics(&self) -> Result<ListTopicsResponse, Failure> {
-        let ids = Vec::from_iter(self.replica.engine().topics().map(|topic| topic.id));
+        let ids = Vec::from_iter(self.leader.engine().topics().map(|topic| topic.id));
         let mut topics = Vec::new();
         for id in ids {
-            topics.extend(
-                self.replica
-                    .query(|engine| describe(engine, id))
-                    .or_fail()?,
-            );
+            topics.extend(self.leader.query(|engine| describe(engine, id)).or_fail()?);
         }
         Ok(ListTopicsResponse { topics })
     }
@@ -176,7 +169,7 @@ impl Shard {
     pub(super) async fn delete_topic(&self, delete: DeleteTopicRequest) -> Result<Done, Failure> {
         let name = &delete.name;
         // First, so that no adoption can follow the look below.
-        let proposal = self.replica.propose(&Command::BarTopic {
+        let proposal = self.leader.propose(&Command::BarTopic {
             name: name.clone(),
             through_ms: delete.created_ms,
         });
@@ -184,19 +177,19 @@ impl Shard {
         let Ok((topic, _)) = self.find_topic(name) else {
             return Ok(Done {});
         };
-        let proposal = self.replica.propose(&Command::DeleteTopic { topic });
+        let proposal = self.leader.propose(&Command::DeleteTopic { topic });
         proposal.await.or_fail_on(name)?;
         self.consumers.forget(topic);
         Ok(Done {})
     }
 
     pub(super) async fn create_group(&self, name: String) -> Result<Done, Failure> {
-        let proposal = self.replica.propose(&Command::CreateGroup { name });
+        let proposal = self.leader.propose(&Command::CreateGroup { name });
         proposal.await.or_fail().map(|_| Done {})
     }
 
     pub(super) fn list_groups(&self) -> ListGroupsResponse {
-        let engine = self.replica.engine();
+        let engine = self.leader.engine();
         let groups = engine.groups().map(|name| Group { name: name.into() });
         ListGroupsResponse {
             groups: groups.collect(),

@@ -70,7 +70,7 @@ impl Shard {
             ));
         }
         let topics = match request.topic.as_str() {
-            "" => self.replica.engine().topics().map(|t| t.id).collect(),
+            "" => self.leader.engine().topics().map(|t| t.id).collect(),
             name => vec![self.find_topic(name)?.0],
         };
         let page_size = match request.page_size as usize {
@@ -89,7 +89,7 @@ impl Shard {
                 };
                 let limit = MAX_PAGE - seen + 1;
                 let found = self
-                    .replica
+                    .leader
                     .query(|engine| engine.list(topic, state, from, limit));
                 for position in found.or_fail()? {
                     if page.transactions.len() == page_size
@@ -142,9 +142,9 @@ impl Shard {
         };
         let action = request.action();
         let proposal = match action {
-            SettleAction::Commit => self.replica.propose(&decide(Decision::Commit)),
-            SettleAction::Rollback => self.replica.propose(&decide(Decision::Rollback)),
-            SettleAction::Resume => self.replica.propose(&Command::Resume { transaction }),
+            SettleAction::Commit => self.leader.propose(&decide(Decision::Commit)),
+            SettleAction::Rollback => self.leader.propose(&decide(Decision::Rollback)),
+            SettleAction::Resume => self.leader.propose(&Command::Resume { transaction }),
             SettleAction::Republish if matches!(state, Transaction::Conflicted { .. }) => {
                 let mut message = self.read_one(transaction).await?.ok_or_else(unknown)?;
                 let new_id = format!("{:032X}", fastrand::u128(..));
@@ -156,7 +156,7 @@ impl Shard {
                     transaction,
                     envelope,
                 };
-                self.replica
+                self.leader
                     .propose_message(record(&command, envelope, message))
             }
             SettleAction::Republish => return Err(Refusal::NotConflicted.failure()),
@@ -179,7 +179,7 @@ impl Shard {
 
     /// A transaction, and the name of its topic.
     fn lookup(&self, locator: Locator) -> Result<Option<(Transaction, String)>, Failure> {
-        let found = self.replica.query(|engine| {
+        let found = self.leader.query(|engine| {
             let transaction = engine.transaction(locator)?;
             let topic = transaction.as_ref().and_then(|t| engine.topic(t.topic()));
             Ok(transaction.zip(topic.map(|topic| topic.name.clone())))

@@ -52,7 +52,7 @@ impl Shard {
         let Tally { named, others } = self.unread.take_due(Instant::now());
         for ((topic, group), messages) in named {
             let (topic, group) = {
-                let engine = self.replica.engine();
+                let engine = self.leader.engine();
                 let topic = engine.topic(topic).map(|topic| topic.name.clone());
                 (topic, engine.group_name(group).map(str::to_owned))
             };

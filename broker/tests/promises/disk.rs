@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use halfmq_store::Fs;
 use halfmq_store::simulated::SimulatedDisk;
 
-pub const LOG_DIR: &str = "/data/log";
+pub const LOG_DIR: &str = "/data/copy-1/log";
 
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 pub fn all_files(disk: &SimulatedDisk) -> Files {
-    let dirs = ["/data", LOG_DIR, "/data/side"].into_iter();
-    let paths = dirs.flat_map(|dir| disk.list(Path::new(dir)).unwrap());
+    let dirs = ["/data", "/data/copy-1", LOG_DIR, "/data/copy-1/side"];
+    let paths = dirs
+        .iter()
+        .flat_map(|dir| disk.list(Path::new(dir)).unwrap());
+    let paths = paths.filter(|path| !dirs.iter().any(|dir| path == Path::new(dir)));
     let read = |path: PathBuf| {
         let file = disk.open(&path).unwrap();
         let mut bytes = vec![0; file.size().unwrap() as usize];

@@ -10,7 +10,7 @@ use halfmq_config::Config;
 use halfmq_gateway::{LiveConfig, Role};
 use halfmq_protocol::admin::{CreateGroupRequest, CreateTopicRequest};
 use halfmq_protocol::cluster::{Check, Delivery, ReceiveRequest, reply, request};
-use halfmq_replication::{Clock, Halted, Replica, ReplicaOptions};
+use halfmq_replication::{Clock, Halted, Leader, Replica, ReplicaOptions};
 use halfmq_store::LogOptions;
 use halfmq_store::simulated::SimulatedDisk;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,7 @@ const MAX_ROUNDS: usize = 100;
 pub struct Node {
     pub shard: Arc<Shard>,
     pub replica: Arc<Replica>,
+    pub leader: Arc<Leader>,
     pub config: Arc<LiveConfig>,
     pub gateways: Vec<(CheckPort, BoxStream<'static, Check>)>,
 }
@@ -57,13 +58,18 @@ impl Node {
             ..ReplicaOptions::new(0)
         };
         let replica = Replica::start(disk.data_dir(), options).await?;
+        let leader = match replica.lead().await {
+            Ok(leader) => leader,
+            Err(_) => return Err(replica.stop().await.unwrap_err()),
+        };
         let config = LiveConfig::fixed(config.clone()).unwrap();
         let draining = CancellationToken::new();
-        let shard = Shard::new(Role::Broker, config.clone(), replica.clone(), draining);
+        let shard = Shard::new(Role::Broker, config.clone(), leader.clone(), draining);
         let gateways = (0..GATEWAYS).map(|_| shard.open_check_port()).collect();
         Ok(Self {
             shard,
             replica,
+            leader,
             config,
             gateways,
         })

@@ -18,12 +18,12 @@ const COMMANDS: u8 = 1;
 /// The live state has been through checkpoints, crashes and deleted segments. This one has not.
 pub fn a_bare_engine_reaches_the_live_state(case: &mut Case) {
     case.archive.extend(disk::segments(&case.disk));
-    let live = rows(&mut case.node.replica.engine());
+    let live = rows(&mut case.node.leader.engine());
     assert_same(&replay(&case.archive), &live, "a bare engine");
 }
 
 pub async fn other_nodes_reach_the_live_state(case: &mut Case) {
-    let live = rows(&mut case.node.replica.engine());
+    let live = rows(&mut case.node.leader.engine());
     let (files, now_ms) = (
         disk::all_files(&case.disk),
         case.node.replica.clock().now_ms(),
@@ -41,7 +41,7 @@ pub async fn other_nodes_reach_the_live_state(case: &mut Case) {
         let copy = disk::holding(&files);
         let node = Node::start(&copy, config, clock_ms, case.log_options).await;
         let node = node.unwrap();
-        let replayed = rows(&mut node.replica.engine());
+        let replayed = rows(&mut node.leader.engine());
         node.replica.stop().await.unwrap();
 
         // A new leader's first entry has no effect but to carry its time.

@@ -89,7 +89,7 @@ impl Snapshot {
             let name = spec.name.into();
             let described = ask!(node, DescribeTopic(DescribeTopicRequest { name }) => Topic);
             snapshot.topics.push(described);
-            let totals = node.replica.engine().topic_named(spec.name).unwrap().totals;
+            let totals = node.leader.engine().topic_named(spec.name).unwrap().totals;
             snapshot.totals.push(totals);
             snapshot.visible.extend(peek(node, topic, AUDITORS).await);
             let offered = peek(node, topic, CONSUMERS).await;

@@ -117,7 +117,7 @@ async fn a_second_process_cannot_use_the_same_data_directory() {
 
 /// The log file that holds `text`, and the offset of it there.
 fn find_in_log(node: &Node, text: &str) -> (PathBuf, usize) {
-    let files = fs::read_dir(node.data_dir().join("log")).unwrap();
+    let files = fs::read_dir(node.data_dir().join("copy-1/log")).unwrap();
     files
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|it| it == "log"))

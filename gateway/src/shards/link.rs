@@ -45,16 +45,15 @@ impl Link {
         })
     }
 
-    /// Nameservers may know one leader by different addresses, so a working connection is given
-    /// up only for a later term.
+    /// One leader may be known by several addresses, and news of an earlier one may come late. So
+    /// a connection is given up only for a later leader, and any other is tried once it has failed.
     pub fn move_to(&self, new: &Leader) {
         self.leader.send_if_modified(|leader| {
-            let stays = |old: &Leader| old == new || (self.is_connected() && old.term >= new.term);
-            let moves = !leader.as_ref().is_some_and(stays);
-            if moves {
+            let is_later = leader.as_ref().is_none_or(|old| old.epoch < new.epoch);
+            if is_later || !self.is_connected() {
                 *leader = Some(new.clone());
             }
-            moves
+            is_later
         });
     }
 
@@ -83,7 +82,7 @@ impl Link {
                     let error = cluster_error(&error);
                     tracing::warn!(shard, address, error, "shard is unreachable");
                 }
-                tokio::time::sleep(RETRY).await;
+                let _ = tokio::time::timeout(RETRY, moves.changed()).await;
             }
         }
     }
@@ -153,7 +152,7 @@ impl Link {
                 self.producers.deliver(check, receipts);
             }
         }
-        anyhow::bail!("its broker is stopping")
+        anyhow::bail!("its broker no longer leads it")
     }
 }
 
@@ -162,12 +161,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_connected_link_moves_only_for_a_later_term() {
+    fn a_connected_link_moves_only_for_a_later_leader() {
         let link = Link::new(&Cluster::default(), 0, Producers::new());
-        let told = |address: &str, term| {
+        let told = |address: &str, epoch| {
             link.move_to(&Leader {
                 address: address.into(),
-                term,
+                epoch,
             });
             link.leader.borrow().clone().unwrap().address
         };

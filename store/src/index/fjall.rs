@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fjall::compaction::Leveled;
 use fjall::config::PartitioningPolicy;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode, Readable, Snapshot};
 
 use super::{Changes, Checkpoints};
 use crate::error::{At, Error, Result};
@@ -20,6 +20,8 @@ const MEMTABLE_BYTES: u64 = 8 << 20;
 const TABLE_BYTES: u64 = 8 << 20;
 /// The least that fjall allows.
 const JOURNAL_BYTES: u64 = 64 << 20;
+/// fjall does not say why its background work failed. With less room than this, that was why.
+const CRAMPED_BYTES: u64 = 128 << 20;
 
 /// Uses one keyspace. fjall drops whatever follows damage in its journal, and with one keyspace
 /// that leaves an earlier checkpoint, whole, which the log then brings up to date.
@@ -27,6 +29,8 @@ pub struct FjallCheckpoints {
     path: PathBuf,
     database: Database,
     rows: Keyspace,
+    /// Set in a view.
+    as_of: Option<Snapshot>,
 }
 
 impl FjallCheckpoints {
@@ -70,17 +74,40 @@ impl FjallCheckpoints {
             let rows = database.keyspace("state", keyspace_options)?;
             fjall::Result::Ok((database, rows))
         };
-        let (database, rows) = open().map_err(io::Error::other).at(&path)?;
+        let (database, rows) = open().map_err(|e| classify(&path, e)).at(&path)?;
         Ok(Self {
             path,
             database,
             rows,
+            as_of: None,
         })
     }
 
     fn failed(&self, error: fjall::Error) -> io::Error {
-        io::Error::other(format!("{}: {error}", self.path.display()))
+        let error = classify(&self.path, error);
+        io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
     }
+}
+
+/// Tells a full disk and damage from other failures, by the error's kind.
+fn classify(path: &Path, error: fjall::Error) -> io::Error {
+    use fjall::Error::{InvalidVersion, Io, Locked, Poisoned, Storage};
+    use io::ErrorKind::{InvalidData, NotFound, Other, StorageFull, UnexpectedEof};
+    let is_cramped = || {
+        RealFs
+            .space(path)
+            .is_ok_and(|s| s.free_bytes < CRAMPED_BYTES)
+    };
+    let kind = match &error {
+        Io(cause) | Storage(LsmError::Io(cause)) => match cause.kind() {
+            NotFound | UnexpectedEof => InvalidData,
+            kind => kind,
+        },
+        Poisoned if is_cramped() => StorageFull,
+        Poisoned | Locked | InvalidVersion(Some(_)) => Other,
+        _ => InvalidData,
+    };
+    io::Error::new(kind, error)
 }
 
 fn keyspace_options() -> KeyspaceCreateOptions {
@@ -103,7 +130,11 @@ fn format_file(dir: &Path) -> SmallFile {
 
 impl Checkpoints for FjallCheckpoints {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let value = self.rows.get(key).map_err(|error| self.failed(error))?;
+        let value = match &self.as_of {
+            Some(snapshot) => snapshot.get(&self.rows, key),
+            None => self.rows.get(key),
+        };
+        let value = value.map_err(|error| self.failed(error))?;
         Ok(value.map(|value| value.to_vec()))
     }
 
@@ -113,7 +144,11 @@ impl Checkpoints for FjallCheckpoints {
         to: &[u8],
         visit: &mut dyn FnMut(&[u8], &[u8]) -> bool,
     ) -> io::Result<()> {
-        for row in self.rows.range(from..to) {
+        let rows = match &self.as_of {
+            Some(snapshot) => snapshot.range(&self.rows, from..to),
+            None => self.rows.range(from..to),
+        };
+        for row in rows {
             let (key, value) = row.into_inner().map_err(|error| self.failed(error))?;
             if !visit(&key, &value) {
                 break;
@@ -131,5 +166,15 @@ impl Checkpoints for FjallCheckpoints {
             }
         }
         batch.commit().map_err(|error| self.failed(error))
+    }
+
+    fn view(&self) -> Arc<dyn Checkpoints> {
+        let as_of = self.as_of.clone();
+        Arc::new(Self {
+            path: self.path.clone(),
+            database: self.database.clone(),
+            rows: self.rows.clone(),
+            as_of: Some(as_of.unwrap_or_else(|| self.database.snapshot())),
+        })
     }
 }

@@ -37,7 +37,7 @@ impl Segment {
     }
 
     fn open_empty(fs: &Arc<dyn Fs>, dir: &Path, first: u64) -> Result<Self> {
-        let file = Handle::open(&**fs, &fs::numbered(dir, first, EXTENSION))?;
+        let file = Handle::open_expected(&**fs, &fs::numbered(dir, first, EXTENSION))?;
         FileKind::Segment.check_header(&file)?;
         Ok(Self {
             first,

@@ -5,7 +5,7 @@
 //! | a bad or partial entry at or past the synced end | a torn write that nobody was told of | trimmed |
 //! | a bad entry before the synced end | damage | refused, naming file and offset |
 //! | fewer entries than were synced | a truncated or missing file | refused |
-//! | good entries past the synced end | written, and perhaps not synced | synced and kept |
+//! | good entries past the synced end | written, and perhaps not synced | written again, synced and kept |
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
@@ -45,6 +45,16 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
+    /// Makes an empty log whose first entry will be `first`, in a directory that holds none.
+    pub fn create(fs: &Arc<dyn Fs>, dir: &Path, first: u64) -> Result<()> {
+        fs::open_numbered(&**fs, dir, EXTENSION)?;
+        Segment::create(fs, dir, first).map(drop)
+    }
+
+    pub fn exists(fs: &dyn Fs, dir: &Path) -> Result<bool> {
+        Ok(!fs::open_numbered(fs, dir, EXTENSION)?.is_empty())
+    }
+
     /// Opens or creates the log. The caller knows that every entry below `synced_end` was synced.
     /// All that the log holds on return is durable.
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, synced_end: u64, options: LogOptions) -> Result<Self> {
@@ -174,6 +184,13 @@ fn recover_active(fs: &Arc<dyn Fs>, dir: &Path, first: u64, synced_end: u64) -> 
         let (file, offset) = (segment.file.path.display(), segment.size());
         tracing::warn!(%file, offset, bytes, "trimming a torn write that was never acknowledged");
         segment.file.truncate(segment.size())?;
+    }
+    // After a failed sync the kernel serves these from its cache, and no longer means to write them.
+    for index in synced_end.max(first)..segment.end() {
+        if let Some((file, frame)) = segment.locate(index) {
+            let bytes = file.read(frame.start, (frame.end - frame.start) as usize)?;
+            file.write(frame.start, &bytes)?;
+        }
     }
     segment.file.sync()?;
     // Left by a crash while sealing, and wrong once the segment changes.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use halfmq_engine::{Kv, MemoryKv};
 use halfmq_store::simulated::SimulatedDisk;
-use halfmq_store::{Checkpoints, FjallCheckpoints, Index};
+use halfmq_store::{Changes, Checkpoints, FjallCheckpoints, Fs, Index};
 use proptest::prelude::*;
 
 #[derive(Clone, Debug)]
@@ -76,6 +76,10 @@ fn play(ops: Vec<Op>, open: impl Fn() -> Arc<dyn Checkpoints>) {
     }
 }
 
+fn simulated(disk: &SimulatedDisk) -> Arc<dyn Checkpoints> {
+    disk.open_index(Path::new("/index")).unwrap()
+}
+
 fn fjall(dir: &Path) -> Arc<dyn Checkpoints> {
     Arc::new(FjallCheckpoints::open(&dir.join("index")).unwrap())
 }
@@ -84,7 +88,7 @@ proptest! {
     #[test]
     fn over_a_simulated_disk(ops in ops()) {
         let disk = SimulatedDisk::default();
-        play(ops, || Arc::new(disk.clone()));
+        play(ops, || simulated(&disk));
     }
 }
 
@@ -100,10 +104,24 @@ proptest! {
 
 #[test]
 fn a_row_that_comes_and_goes_between_checkpoints_leaves_no_trace() {
-    let mut index = Index::new(Arc::new(SimulatedDisk::default()));
+    let mut index = Index::new(simulated(&SimulatedDisk::default()));
     index.insert(vec![1], vec![2]);
     index.put(vec![1], vec![3, 4]);
     index.delete(&[1]);
     assert_eq!(index.recent_bytes(), 0);
     assert_eq!(index.freeze().iter().count(), 0);
+}
+
+#[test]
+fn a_view_does_not_see_later_commits() {
+    let dir = tempfile::tempdir().unwrap();
+    for index in [fjall(dir.path()), simulated(&SimulatedDisk::default())] {
+        let commit = |key, value| index.commit(&Changes::from_iter([(vec![key], vec![value])]));
+        commit(1, 1).unwrap();
+        let view = index.view();
+        commit(1, 2).and(commit(2, 2)).unwrap();
+        assert_eq!(view.get(&[1]).unwrap(), Some(vec![1]));
+        let rows = Index::new(view).scan(&[0], &[9], 9).unwrap();
+        assert_eq!(rows, [(vec![1], vec![1])]);
+    }
 }

@@ -158,11 +158,11 @@ fn a_newer_format_is_refused() {
 #[test]
 fn a_directory_has_one_user_at_a_time() {
     let dir = TempDir::new().unwrap();
-    let first = DataDir::open(DataDir::lock(dir.path()).unwrap()).unwrap();
+    let first = DataDir::lock(dir.path()).unwrap();
     assert!(matches!(
         DataDir::lock(dir.path()),
         Err(Error::Locked { .. })
     ));
     drop(first);
-    DataDir::open(DataDir::lock(dir.path()).unwrap()).unwrap();
+    DataDir::lock(dir.path()).unwrap();
 }

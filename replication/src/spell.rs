@@ -1,0 +1,116 @@
+//! Beginning and ending spells of leadership.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use halfmq_engine::Command;
+use openraft::ServerState;
+use openraft::async_runtime::WatchReceiver;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::entry::Batch;
+use crate::leader::{Leader, NO_REPLICA};
+use crate::open_copy::OpenCopy;
+use crate::record::Record;
+
+pub(crate) type Current = watch::Sender<Option<Arc<Leader>>>;
+
+/// Publishes each spell in `current`, until the copy closes.
+pub(crate) async fn run(copy: Arc<OpenCopy>, current: Current) -> io::Result<()> {
+    while let Some(leader) = copy.closing.run_until_cancelled(begin(&copy)).await {
+        let leader = leader?;
+        let (term, epoch) = (leader.term(), leader.epoch());
+        tracing::info!(term, epoch, "leading the shard");
+        leader.heed_members();
+        let proposing = leader.clone();
+        let proposing = AbortOnDropHandle::new(tokio::spawn(async move {
+            let Leader {
+                proposer,
+                copy,
+                ended,
+                ..
+            } = &*proposing;
+            proposer.run(&copy.raft, proposing.clock(), ended).await;
+        }));
+        current.send_replace(Some(leader.clone()));
+        tokio::select! {
+            () = leader.ended() => {}
+            () = leader.watch() => {}
+            () = leader.govern() => {}
+        }
+        leader.ended.cancel();
+        current.send_replace(None);
+        drop(proposing);
+        leader.proposer.abort();
+        tracing::info!(term, epoch, "no longer leading the shard");
+    }
+    Ok(())
+}
+
+/// Waits until Raft makes this replica the leader, and an entry of its own is applied. All earlier
+/// entries then are too, so it can answer for every one of them.
+async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
+    let (raft, context) = (&copy.raft, &copy.context);
+    let mut server = raft.server_metrics();
+    loop {
+        let (state, vote) = {
+            let now = server.borrow_and_update();
+            (now.state, now.vote)
+        };
+        if state != ServerState::Leader {
+            // If Raft has stopped, `watch_raft` says why.
+            if server.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+            continue;
+        }
+        let creation_id = context.home.identity().group;
+        let records = vec![Record::new(&Command::CreateShard { creation_id }).0];
+        let time_ms = context.options.clock.now_ms();
+        let outvoted = async {
+            while server.changed().await.is_ok() && server.borrow_watched().vote == vote {}
+        };
+        let written = tokio::select! {
+            written = raft.client_write(Batch { time_ms, records }) => written.ok(),
+            () = outvoted => None,
+        };
+        if let Some(written) = written {
+            let leader = Leader::new(copy.clone(), written.log_id);
+            leader.clock().advance_to(leader.engine().time_ms());
+            if leader.holds() {
+                return Ok(leader);
+            }
+        }
+        // It has yet to hear from a majority, or is handing over.
+        tokio::time::sleep(context.options.heartbeat / 16).await;
+    }
+}
+
+impl Leader {
+    /// Returns when the spell is over.
+    async fn watch(&self) {
+        while self.holds() {
+            tokio::time::sleep(self.copy.context.options.heartbeat / 3).await;
+            self.heed_members();
+        }
+    }
+
+    /// A follower that ran out of disk could not even take the cut that frees it. So messages are
+    /// refused when any member that answers is short.
+    fn heed_members(&self) {
+        let members = self.copy.metrics(|m| m.membership_config.clone());
+        let has_followers = members.voter_ids().count() > 1;
+        self.proposer
+            .pipelined
+            .store(has_followers, Ordering::Relaxed);
+        let mut peers = self.copy.context.peers.alive().into_iter();
+        let cramped =
+            peers.find(|peer| peer.disk_low && members.voter_ids().any(|id| id == peer.node_id));
+        self.cramped.store(
+            cramped.map_or(NO_REPLICA, |peer| peer.replica),
+            Ordering::Relaxed,
+        );
+    }
+}
