@@ -135,7 +135,7 @@ impl OpenCopy {
                     replicas = self.context.wanted_replicas(),
                     answering = ?Vec::from_iter(self.context.peers.alive().iter().map(|peer| peer.replica)),
                     "this replica is empty, and waits for a leader to add it; a new shard starts \
-                     once all its replicas are up and registered with a nameserver"
+                     once all its replicas are up, empty and registered with a nameserver"
                 );
             }
             let pause = tokio::time::sleep(options.heartbeat);

@@ -107,6 +107,10 @@ impl Proposer {
         self.wake.notify_one();
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.queue.lock().closed
+    }
+
     /// Takes no more records, and fails those that wait.
     pub fn abort(&self) {
         self.close();

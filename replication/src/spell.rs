@@ -43,8 +43,12 @@ pub(crate) async fn run(copy: Arc<OpenCopy>, current: Current) -> io::Result<()>
         leader.ended.cancel();
         current.send_replace(None);
         drop(proposing);
+        let is_stopping = leader.proposer.is_closed();
         leader.proposer.abort();
         tracing::info!(term, epoch, "no longer leading the shard");
+        if is_stopping {
+            copy.closing.cancelled().await;
+        }
     }
     Ok(())
 }
@@ -59,7 +63,11 @@ async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
             let now = server.borrow_and_update();
             (now.state, now.vote)
         };
-        if state != ServerState::Leader {
+        // The vote shown is the one on disk, which follows the state.
+        if state != ServerState::Leader
+            || !vote.committed
+            || vote.leader_id.node_id != *raft.node_id()
+        {
             // If Raft has stopped, `watch_raft` says why.
             if server.changed().await.is_err() {
                 std::future::pending::<()>().await;
