@@ -7,7 +7,7 @@ spec:
     replicas: 2
   brokers:
     shards: 1
-    replicas: 1
+    replicas: 3
     storage:
       size: 20Gi
   transactionCheck:

@@ -10,6 +10,12 @@ images:
 # For the operator's own image. A BrokerCluster has its own spec.imagePullSecrets.
 imagePullSecrets: []
 
+# For mutual TLS between each cluster's pods. Both are renewed when a third of the time is left,
+# with no restart. The CA must last at least twice as long as a certificate.
+tls:
+  certificateLifetime: 90d
+  caLifetime: 1095d
+
 log:
   format: text
   level: info

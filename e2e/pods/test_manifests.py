@@ -16,7 +16,7 @@ REFUSED = {
     "a duration with no unit": (policy("orders", interval="10"), ["spec.interval", "unit"]),
     "a misspelt key": (policy("orders", maxCheks=3), ['unknown field "spec.maxCheks"']),
     "a misspelt type": (topic("orders", messageType="Transactoin"), ["spec.messageType", "Normal"]),
-    "three replicas": (cluster(replicas=3), ["spec.brokers.replicas", "does not replicate"]),
+    "two replicas": (cluster(replicas=2), ["spec.brokers.replicas", "1, 3 or 5"]),
 }
 
 
@@ -38,3 +38,7 @@ def test_the_examples_apply_and_become_ready(namespace):
     namespace.wait_until_ready("-f", examples)
     kinds = {each["kind"] for each in namespace.all(HALFMQ_KINDS)}
     assert kinds == {"BrokerCluster", "Topic", "TransactionCheckPolicy"}
+
+    with pytest.raises(CommandError, match="cannot go back to 1"):
+        one = '--patch={"spec": {"brokers": {"replicas": 1}}}'
+        namespace.kubectl("patch", "brokercluster/shop", "--type=merge", one)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use halfmq_protocol::admin::admin_client::AdminClient;
 use halfmq_protocol::admin::{
-    self, CreateTopicRequest, GetNodeRequest, ListTopicsRequest, TopicType,
+    self, CreateTopicRequest, GetClusterStatusRequest, GetNodeRequest, ListTopicsRequest, TopicType,
 };
 use tokio::time::{Instant, timeout_at};
 use tonic::transport::{Channel, Endpoint};
@@ -16,6 +16,8 @@ use crate::layout::GRPC_PORT;
 use crate::plan::WantedTopic;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
+/// Longer than a node waits for a shard that is away.
+const STATUS_DEADLINE: Duration = Duration::from_secs(6);
 const MAX_ANSWER_BYTES: usize = 16 * 1024 * 1024;
 
 /// A connection to a node that has said that it belongs to the expected cluster.
@@ -42,6 +44,12 @@ impl Node {
             ));
         }
         Ok(Self { info, client })
+    }
+
+    pub async fn shards(&self) -> Result<Vec<admin::ShardStatus>, Status> {
+        let mut client = self.client.clone();
+        let asking = client.get_cluster_status(GetClusterStatusRequest {});
+        Ok(call(Instant::now() + STATUS_DEADLINE, asking).await?.shards)
     }
 
     pub async fn topics(&self, deadline: Instant) -> Result<Vec<admin::Topic>, Status> {

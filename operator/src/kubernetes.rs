@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use k8s_openapi::api::core::v1::{ObjectReference, Pod, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
@@ -56,6 +56,25 @@ impl Kubernetes {
     ) -> Result<DynamicObject, Error> {
         let api = self.api(namespace, &manifest.kind.resource());
         request(api.patch(&manifest.name, &forced(), &Patch::Apply(&manifest.object))).await
+    }
+
+    pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Error> {
+        request(Api::namespaced(self.client.clone(), namespace).get_opt(name)).await
+    }
+
+    /// Replaces the version in the metadata, or creates the Secret if there is none. Any other
+    /// write in between makes it fail as [`Error::Stale`].
+    pub async fn put_secret(&self, namespace: &str, secret: &Secret) -> Result<(), Error> {
+        let api = Api::<Secret>::namespaced(self.client.clone(), namespace);
+        let params = PostParams {
+            field_manager: Some(OPERATOR.to_owned()),
+            ..PostParams::default()
+        };
+        match secret.metadata.resource_version {
+            Some(_) => request(api.replace(&secret.name_any(), &params, secret)).await,
+            None => request(api.create(&params, secret)).await,
+        }
+        .map(drop)
     }
 
     /// Fails as [`Error::Stale`] unless the resource is still the version in `metadata`.

@@ -8,6 +8,13 @@ pub const CLUSTER_PORT: u16 = 8082;
 
 pub const CONFIG_DIR: &str = "/etc/halfmq";
 pub const CONFIG_FILE: &str = "halfmq.yaml";
+pub const TLS_DIR: &str = "/etc/halfmq-tls";
+/// The keys of the Secrets, and so the names of the files in [`TLS_DIR`].
+pub const CA_FILE: &str = "ca.crt";
+pub const CERTIFICATE_FILE: &str = "tls.crt";
+pub const KEY_FILE: &str = "tls.key";
+/// Only in the Secret that no pod mounts.
+pub const CA_KEY_FILE: &str = "ca.key";
 pub const VOLUME_DIR: &str = "/var/lib/halfmq";
 /// Below the mount point, which may hold `lost+found`.
 pub const DATA_DIR: &str = "/var/lib/halfmq/data";
@@ -25,6 +32,10 @@ pub const SHARD_LABEL: &str = "halfmq.io/shard";
 pub const RESTART_HASH_ANNOTATION: &str = "halfmq.io/restart-hash";
 /// On running broker pods only, so that a change to it replaces nothing.
 pub const CONFIG_HASH_ANNOTATION: &str = "halfmq.io/config-hash";
+/// Likewise, on every running pod. It covers certificates, and no key.
+pub const CERTIFICATE_HASH_ANNOTATION: &str = "halfmq.io/certificate-hash";
+/// On the nodes' Secret: when its content last changed.
+pub const CHANGED_AT_ANNOTATION: &str = "halfmq.io/changed-at";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Component {
@@ -51,6 +62,14 @@ impl ClusterKey {
 
     pub fn config_map(&self) -> String {
         format!("{}-config", self.name)
+    }
+
+    pub fn ca_secret(&self) -> String {
+        format!("{}-cluster-ca", self.name)
+    }
+
+    pub fn node_secret(&self) -> String {
+        format!("{}-node-tls", self.name)
     }
 
     pub fn nameserver(&self) -> String {

@@ -1,12 +1,14 @@
 //! The Kubernetes operator. It is never on the data path: clusters keep serving without it.
 //!
 //! `cache` watches the resources in [`api`], and `controller` gives each cluster its passes. A pass
-//! (`reconcile`) validates what is `declared` into a `plan`, builds its `manifests`, applies them
-//! through `kubernetes`, asks the pods through `admin`, and reports a `verdict` on each resource.
+//! (`reconcile`) validates what is `declared` into a `plan`, asks the pods through `admin`, builds
+//! the `certificates` and `manifests`, applies them through `kubernetes`, and reports a `verdict`
+//! on each resource.
 
 mod admin;
 pub mod api;
 mod cache;
+mod certificates;
 mod controller;
 mod declared;
 mod kubernetes;
@@ -26,10 +28,15 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use certificates::Lifetimes;
 pub use manifests::Images;
 
 /// Manages the clusters of every namespace until SIGTERM or SIGINT.
-pub async fn run(images: Images, health_address: SocketAddr) -> anyhow::Result<()> {
+pub async fn run(
+    images: Images,
+    lifetimes: Lifetimes,
+    health_address: SocketAddr,
+) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let client = kube::Client::try_default()
@@ -45,6 +52,7 @@ pub async fn run(images: Images, health_address: SocketAddr) -> anyhow::Result<(
         cache,
         kubernetes,
         images,
+        lifetimes,
     });
     tokio::select! {
         ended = controller::run(context.clone(), changes) => ended,

@@ -2,11 +2,13 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
-use halfmq_operator::Images;
+use halfmq_config::duration;
 use halfmq_operator::api::{self, Log, LogFormat, LogLevel, PullPolicy};
+use halfmq_operator::{Images, Lifetimes};
 
 /// Runs halfmq clusters on Kubernetes, from BrokerCluster, Topic and TransactionCheckPolicy resources
 #[derive(Parser)]
@@ -23,6 +25,12 @@ struct Cli {
     /// The image pull policy of clusters that name none
     #[arg(long, value_name = "POLICY", default_value = "IfNotPresent")]
     image_pull_policy: PullPolicy,
+    /// How long the nodes' certificates last. They are renewed when a third is left
+    #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = duration::parse)]
+    certificate_lifetime: Duration,
+    /// How long each cluster's CA lasts. It is replaced when a third is left
+    #[arg(long, value_name = "DURATION", default_value = "1095d", value_parser = duration::parse)]
+    ca_lifetime: Duration,
     /// Where to serve /healthz and /readyz
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:5557")]
     listen: SocketAddr,
@@ -63,7 +71,10 @@ async fn main() -> ExitCode {
                 nameserver: cli.nameserver_image,
                 pull_policy: cli.image_pull_policy,
             };
-            halfmq_operator::run(images, cli.listen).await
+            match Lifetimes::new(cli.certificate_lifetime, cli.ca_lifetime) {
+                Ok(lifetimes) => halfmq_operator::run(images, lifetimes, cli.listen).await,
+                Err(error) => Err(error),
+            }
         }
     };
     match outcome {

@@ -18,6 +18,10 @@ pub enum Reason {
     Applied,
     Committed,
     Progressing,
+    Scaling,
+    NoLeader,
+    Degraded,
+    DiskLow,
     WaitingForBrokers,
     ClusterNotFound,
     ClusterNotReady,
@@ -55,13 +59,19 @@ impl Reason {
     pub fn outlook(self) -> Outlook {
         match self {
             Self::Serving | Self::Applied | Self::Committed => Outlook::Done,
-            Self::Progressing | Self::WaitingForBrokers | Self::ClusterNotReady => Outlook::Waiting,
+            Self::Progressing
+            | Self::Scaling
+            | Self::NoLeader
+            | Self::Degraded
+            | Self::WaitingForBrokers
+            | Self::ClusterNotReady => Outlook::Waiting,
             Self::ClusterNotFound
             | Self::InvalidSpec
             | Self::Conflict
             | Self::LimitReached
             | Self::ApplyFailed
             | Self::PodFailing
+            | Self::DiskLow
             | Self::Refused => Outlook::Stuck,
         }
     }

@@ -128,9 +128,10 @@ fn bad_values_are_refused_with_their_cause() {
         (
             CLUSTER,
             "spec.brokers.replicas",
-            json!(3),
-            "does not replicate",
+            json!(2),
+            "must be 1, 3 or 5",
         ),
+        (CLUSTER, "spec.retentionSize", json!("20"), "with a unit"),
         (CLUSTER, "spec.brokers.shards", json!(65), "from 1 to 64"),
         (
             CLUSTER,
@@ -210,6 +211,13 @@ fn the_crd_and_the_brokers_agree_on_durations() {
 #[test]
 fn edits_that_would_strand_data_are_refused() {
     for (name, path, old, new, cause) in [
+        (
+            CLUSTER,
+            "spec.brokers.replicas",
+            json!(3),
+            json!(1),
+            "cannot go back to 1",
+        ),
         (
             CLUSTER,
             "spec.brokers.shards",
@@ -300,4 +308,13 @@ fn edits_that_would_strand_data_are_refused() {
         ),
         [""; 0]
     );
+}
+
+#[test]
+fn replicas_grow_from_1_and_move_between_3_and_5() {
+    let with = |replicas: u32| example(CLUSTER, "spec.brokers.replicas", json!(replicas));
+    assert_eq!(refusals(&with(1), None), [""; 0]);
+    for (old, new) in [(1, 1), (1, 3), (1, 5), (3, 5), (5, 3)] {
+        assert_eq!(refusals(&with(new), Some(&with(old))), [""; 0]);
+    }
 }

@@ -17,6 +17,9 @@ spec:
     - jsonPath: .spec.brokers.shards
       name: Shards
       type: integer
+    - jsonPath: .spec.brokers.replicas
+      name: Replicas
+      type: integer
     - jsonPath: .status.endpoint
       name: Endpoint
       type: string
@@ -47,7 +50,7 @@ spec:
                 type: boolean
               brokers:
                 default:
-                  replicas: 1
+                  replicas: 3
                   shards: 1
                   storage:
                     deletionPolicy: Retain
@@ -61,13 +64,15 @@ spec:
                     nullable: true
                     type: string
                   replicas:
-                    default: 1
-                    description: The number of pods in each shard. It must be 1.
+                    default: 3
+                    description: 'The number of pods in each shard: 1, 3 or 5, which survive the loss of 0, 1 or 2. An edit restarts no pod, but cannot go back to 1.'
                     format: int32
                     type: integer
                     x-kubernetes-validations:
-                    - message: must be 1, as this version of halfmq does not replicate shards; raise shards for more brokers
-                      rule: self == 1
+                    - message: must be 1, 3 or 5; an even number would survive no more failures than the odd one below it
+                      rule: self in [1, 3, 5]
+                    - message: cannot go back to 1, as every message would then depend on one volume; use 3 or 5, or create another BrokerCluster
+                      rule: self != 1 || oldSelf == 1
                   resources:
                     description: Each pod's CPU and memory. The default requests 100m and 256Mi, with no limits.
                     nullable: true
@@ -224,6 +229,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a whole number with a unit (ms, s, m, h or d), such as 72h, from 1s to 3650d
                   rule: 'string(self) == self && (self.matches(''^[1-9][0-9]{0,3}d$'') ? int(self.split(''d'')[0]) <= 3650 : self.matches(''^([0-9]{1,9}(ms|s|m|h))+$'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''87600h''))'
+              retentionSize:
+                description: The most log that each broker keeps, such as 15Gi. Above it, the oldest messages are deleted early, read or not. The default is no limit. An edit restarts no pod.
+                maxLength: 16
+                type: string
+                x-kubernetes-validations:
+                - message: must be a size with a unit (Mi, Gi, Ti, M, G or T), such as 20Gi
+                  rule: self.matches('^[1-9][0-9]*([.][0-9]+)?[MGT]i?$')
               transactionCheck:
                 default:
                   interval: 1m

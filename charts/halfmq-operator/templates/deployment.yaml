@@ -37,6 +37,8 @@ spec:
             - "--broker-image={{ include "halfmq.image" (list $ "broker") }}"
             - "--nameserver-image={{ include "halfmq.image" (list $ "nameserver") }}"
             - --image-pull-policy={{ .Values.images.pullPolicy }}
+            - --certificate-lifetime={{ .Values.tls.certificateLifetime }}
+            - --ca-lifetime={{ .Values.tls.caLifetime }}
             - --listen=0.0.0.0:5557
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}

@@ -6,7 +6,7 @@ metadata:
   labels:
     {{- include "halfmq.labels" . | nindent 4 }}
 ---
-# The operator deletes nothing, and has no direct access to Secrets or volumes. Like any role
+# The operator deletes nothing, and has no direct access to volumes. Like any role
 # that can create workloads in every namespace, it is still a powerful one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -27,7 +27,11 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets]
     verbs: [get, list, watch, create, patch]
-  # An annotation on a broker's pod makes the kubelet refresh its config file at once.
+  # Each cluster's CA and node certificate, by name. RBAC cannot express names that vary.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, update]
+  # An annotation on a pod makes the kubelet refresh its config file and certificates at once.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch]

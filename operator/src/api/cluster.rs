@@ -13,8 +13,6 @@ use super::{ClusterStatus, OnExhausted, schema};
 /// Leaves room for the suffixes of the Services and StatefulSets.
 pub const MAX_CLUSTER_NAME_CHARS: usize = 40;
 pub const MAX_NAMESERVERS: u32 = 16;
-pub const ONE_REPLICA: &str =
-    "must be 1, as this version of halfmq does not replicate shards; raise shards for more brokers";
 
 /// The cluster to run. Every field has a default.
 #[derive(Clone, Debug, Serialize, Deserialize, CustomResource, KubeSchema)]
@@ -29,6 +27,7 @@ pub const ONE_REPLICA: &str =
     validation = Rule::new("self.metadata.name.matches('^[a-z][-a-z0-9]{0,39}$')")
         .message("the name must start with a letter, have no dots and be at most 40 characters long, as Services are named after it"),
     printcolumn(name = "Shards", type_ = "integer", json_path = ".spec.brokers.shards"),
+    printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.brokers.replicas"),
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".status.endpoint"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
@@ -50,6 +49,10 @@ pub struct BrokerClusterSpec {
     #[serde(default = "default_retention")]
     #[schemars(schema_with = "schema::retention")]
     pub retention: String,
+    /// The most log that each broker keeps, such as 15Gi. Above it, the oldest messages are deleted early, read or not. The default is no limit. An edit restarts no pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::retention_size")]
+    pub retention_size: Option<String>,
     /// Whether a topic is created when a client first uses it. An edit restarts no pod.
     #[serde(default)]
     pub auto_create_topics: bool,
@@ -100,7 +103,7 @@ pub struct Brokers {
     /// The number of shards, from 1 to 64. Each holds a part of every topic. It can only grow, and an edit restarts the pods.
     #[schemars(schema_with = "schema::shards")]
     pub shards: u32,
-    /// The number of pods in each shard. It must be 1.
+    /// The number of pods in each shard: 1, 3 or 5, which survive the loss of 0, 1 or 2. An edit restarts no pod, but cannot go back to 1.
     #[schemars(schema_with = "schema::broker_replicas")]
     pub replicas: u32,
     /// Each pod's volume.
@@ -118,7 +121,7 @@ impl Default for Brokers {
     fn default() -> Self {
         Self {
             shards: 1,
-            replicas: 1,
+            replicas: 3,
             storage: Storage::default(),
             image: None,
             resources: None,

@@ -97,7 +97,16 @@ pub fn broker_replicas(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "integer",
         "format": "int32",
-        RULES: [rule("self == 1", super::ONE_REPLICA)],
+        RULES: [
+            rule(
+                format!("self in {:?}", limits::REPLICAS),
+                "must be 1, 3 or 5; an even number would survive no more failures than the odd one below it",
+            ),
+            rule(
+                "self != 1 || oldSelf == 1",
+                "cannot go back to 1, as every message would then depend on one volume; use 3 or 5, or create another BrokerCluster",
+            ),
+        ],
     })
 }
 
@@ -110,12 +119,23 @@ pub fn cluster_name(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+fn is_size() -> Value {
+    rule(
+        "self.matches('^[1-9][0-9]*([.][0-9]+)?[MGT]i?$')",
+        "must be a size with a unit (Mi, Gi, Ti, M, G or T), such as 20Gi",
+    )
+}
+
+pub fn retention_size(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 16, RULES: [is_size()]})
+}
+
 pub fn volume_size(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "string",
         "maxLength": 16,
         RULES: [
-            rule("self.matches('^[1-9][0-9]*([.][0-9]+)?[MGT]i?$')", "must be a size with a unit (Mi, Gi, Ti, M, G or T), such as 20Gi"),
+            is_size(),
             rule("self == oldSelf", "cannot be changed; to grow a volume, edit its PersistentVolumeClaim"),
         ],
     })

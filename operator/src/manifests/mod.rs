@@ -57,7 +57,8 @@ pub struct Manifest {
 }
 
 /// The ConfigMap comes first, so that a pod never starts on the config before its own.
-pub fn build(plan: &Plan, images: &Images) -> Vec<Manifest> {
+/// `shard_pods` has the size of each shard's StatefulSet, which trails the spec when that shrinks.
+pub fn build(plan: &Plan, images: &Images, shard_pods: &[u32]) -> Vec<Manifest> {
     let key = &plan.key;
     let nameservers = Pods {
         component: Component::Nameserver,
@@ -75,13 +76,13 @@ pub fn build(plan: &Plan, images: &Images) -> Vec<Manifest> {
         headless_service(plan, key.broker_headless(), brokers),
         deployment(plan, images, nameservers),
     ];
-    for shard in 0..plan.spec.brokers.shards {
+    for (shard, &count) in (0..).zip(shard_pods) {
         let pods = Pods {
             shard: Some(shard),
             ..brokers
         };
         manifests.push(client_service(plan, key.shard(shard), pods));
-        manifests.push(stateful_set(plan, images, key.shard(shard), pods));
+        manifests.push(stateful_set(plan, images, key.shard(shard), pods, count));
     }
     manifests
 }
@@ -115,7 +116,16 @@ fn manifest(
     let resource = kind.resource();
     object["apiVersion"] = json!(resource.api_version);
     object["kind"] = json!(resource.kind);
-    object["metadata"] = json!({
+    object["metadata"] = metadata(plan, &name, pods);
+    Manifest { kind, name, object }
+}
+
+pub fn secret_metadata(plan: &Plan, name: &str) -> Value {
+    metadata(plan, name, None)
+}
+
+fn metadata(plan: &Plan, name: &str, pods: Option<Pods>) -> Value {
+    json!({
         "name": name,
         "namespace": plan.key.namespace,
         "labels": labels(plan, pods),
@@ -126,8 +136,7 @@ fn manifest(
             "uid": plan.uid,
             "controller": true,
         }],
-    });
-    Manifest { kind, name, object }
+    })
 }
 
 fn client_service(plan: &Plan, name: String, pods: Pods) -> Manifest {
@@ -168,7 +177,7 @@ fn deployment(plan: &Plan, images: &Images, pods: Pods) -> Manifest {
     )
 }
 
-fn stateful_set(plan: &Plan, images: &Images, name: String, pods: Pods) -> Manifest {
+fn stateful_set(plan: &Plan, images: &Images, name: String, pods: Pods, count: u32) -> Manifest {
     let storage = &plan.spec.brokers.storage;
     let mut claim = json!({
         "accessModes": ["ReadWriteOnce"],
@@ -178,7 +187,7 @@ fn stateful_set(plan: &Plan, images: &Images, name: String, pods: Pods) -> Manif
         claim["storageClassName"] = json!(class);
     }
     let spec = json!({
-        "replicas": plan.spec.brokers.replicas,
+        "replicas": count,
         "serviceName": plan.key.broker_headless(),
         // Under OrderedReady, a pod that never became ready would block the edit that repairs it.
         "podManagementPolicy": "Parallel",

@@ -8,13 +8,17 @@ use crate::plan::Plan;
 
 pub const DATA_VOLUME: &str = "data";
 const CONFIG_VOLUME: &str = "config";
+const TLS_VOLUME: &str = "tls";
 /// The images' user.
 const NON_ROOT: u32 = 65532;
 
 pub fn template(plan: &Plan, images: &Images, pods: Pods) -> Value {
     let mut spec = json!({
         "containers": [container(plan, images, pods)],
-        "volumes": [{"name": CONFIG_VOLUME, "configMap": {"name": plan.key.config_map()}}],
+        "volumes": [
+            {"name": CONFIG_VOLUME, "configMap": {"name": plan.key.config_map()}},
+            {"name": TLS_VOLUME, "secret": {"secretName": plan.key.node_secret(), "defaultMode": 0o440}},
+        ],
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
         "securityContext": {
@@ -26,6 +30,17 @@ pub fn template(plan: &Plan, images: &Images, pods: Pods) -> Value {
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     });
+    if pods.shard.is_some() {
+        // Only preferred, so that a cluster with fewer nodes than replicas still runs.
+        let apart = |weight: u32, topology: &str| {
+            let selector = json!({"matchLabels": labels(plan, Some(pods))});
+            json!({"weight": weight, "podAffinityTerm": {"labelSelector": selector, "topologyKey": topology}})
+        };
+        spec["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+            apart(100, "kubernetes.io/hostname"),
+            apart(50, "topology.kubernetes.io/zone"),
+        ]}});
+    }
     if !plan.spec.image_pull_secrets.is_empty() {
         spec["imagePullSecrets"] = json!(plan.spec.image_pull_secrets);
     }
@@ -58,8 +73,9 @@ fn container(plan: &Plan, images: &Images, pods: Pods) -> Value {
         ),
     };
     let config_path = format!("{CONFIG_DIR}/{CONFIG_FILE}");
-    // A whole directory, as the kubelet never refreshes a file that is mounted by subPath.
+    // Whole directories, as the kubelet never refreshes a file that is mounted by subPath.
     let config_mount = json!({"name": CONFIG_VOLUME, "mountPath": CONFIG_DIR, "readOnly": true});
+    let tls_mount = json!({"name": TLS_VOLUME, "mountPath": TLS_DIR, "readOnly": true});
     let mut container = json!({
         "name": pods.component.name(),
         "image": image,
@@ -89,21 +105,30 @@ fn container(plan: &Plan, images: &Images, pods: Pods) -> Value {
             config_path,
             "--shard",
             shard.to_string(),
+            "--replica",
+            "$(POD_NAME)",
             "--advertise",
             advertise,
             "--data-dir",
             DATA_DIR,
         ]);
-        container["env"] = json!([{"name": "POD_IP", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "status.podIP"}}}]);
+        container["env"] = json!([
+            from_field("POD_NAME", "metadata.name"),
+            from_field("POD_IP", "status.podIP")
+        ]);
         container["volumeMounts"] =
-            json!([config_mount, {"name": DATA_VOLUME, "mountPath": VOLUME_DIR}]);
+            json!([config_mount, tls_mount, {"name": DATA_VOLUME, "mountPath": VOLUME_DIR}]);
     } else {
         container["args"] = json!(["nameserver", "--config", config_path]);
-        container["volumeMounts"] = json!([config_mount]);
+        container["volumeMounts"] = json!([config_mount, tls_mount]);
         // The Service must stop sending clients here before the port closes.
         container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 2}}});
     }
     container
+}
+
+fn from_field(variable: &str, path: &str) -> Value {
+    json!({"name": variable, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
 }
 
 fn probe(path: &str, period_seconds: u32, failures: u32) -> Value {

@@ -14,9 +14,12 @@ fn images() -> Images {
 }
 
 fn manifests(spec: Value) -> Vec<Manifest> {
+    let plan = Plan::new(&fixture("shop", spec), Vec::new()).unwrap();
+    let brokers = &plan.spec.brokers;
     build(
-        &Plan::new(&fixture("shop", spec), Vec::new()).unwrap(),
+        &plan,
         &images(),
+        &vec![brokers.replicas; brokers.shards as usize],
     )
 }
 
@@ -95,7 +98,17 @@ fn the_spec_reaches_the_pods_and_volumes() {
         (&json!("mine:2"), &json!("Never"))
     );
     assert_eq!(broker["resources"], json!({"limits": {"cpu": 2}}));
-    assert_eq!(broker["args"].as_array().unwrap()[3..5], ["--shard", "1"]);
+    assert_eq!(
+        broker["args"].as_array().unwrap()[3..7],
+        ["--shard", "1", "--replica", "$(POD_NAME)"]
+    );
+    let apart = shard(
+        "/spec/template/spec/affinity/podAntiAffinity/preferredDuringSchedulingIgnoredDuringExecution/0",
+    );
+    assert_eq!(
+        apart["podAffinityTerm"]["labelSelector"],
+        *shard("/spec/selector")
+    );
     assert_eq!(
         shard("/spec/volumeClaimTemplates/0/spec/resources/requests/storage"),
         "20Gi"
@@ -116,6 +129,7 @@ fn live_settings_change_only_the_config_map() {
     for spec in [
         json!({"transactionCheck": {"maxChecks": 3}}),
         json!({"retention": "1h"}),
+        json!({"retentionSize": "1Gi"}),
         json!({"autoCreateTopics": true}),
     ] {
         assert_eq!(changed(&manifests(spec)), [Kind::ConfigMap]);
@@ -129,7 +143,7 @@ fn live_settings_change_only_the_config_map() {
         admit_policies(&[policy]).policies,
     )
     .unwrap();
-    assert_eq!(changed(&build(&plan, &images())), [Kind::ConfigMap]);
+    assert_eq!(changed(&build(&plan, &images(), &[3])), [Kind::ConfigMap]);
 }
 
 #[test]
@@ -146,5 +160,20 @@ fn settings_read_at_start_replace_the_pods() {
     assert_eq!(
         changed(&manifests(json!({"nameservers": {"replicas": 3}}))),
         [Kind::Deployment]
+    );
+}
+
+#[test]
+fn more_replicas_replace_no_pod() {
+    let (three, five) = (
+        manifests(json!({})),
+        manifests(json!({"brokers": {"replicas": 5}})),
+    );
+    assert_eq!(changed(&five), [Kind::ConfigMap, Kind::StatefulSet]);
+    let shard = |all, pointer| field(all, Kind::StatefulSet, "shop-shard-0", pointer);
+    assert_eq!(shard(&five, "/spec/replicas"), 5);
+    assert_eq!(
+        shard(&five, "/spec/template"),
+        shard(&three, "/spec/template")
     );
 }

@@ -4,16 +4,19 @@ mod policies;
 mod topics;
 
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::Duration;
 
-use halfmq_config::{AutoCreate, Cluster, Config, Listen, TransactionCheck, duration};
+use halfmq_config::{AutoCreate, Cluster, Config, Listen, Tls, TransactionCheck, duration, size};
 
 pub use policies::admit_policies;
 pub use topics::{WantedTopic, admit_topics};
 
-use crate::api::{BrokerClusterSpec, ONE_REPLICA};
+use crate::api::BrokerClusterSpec;
 use crate::declared::{ClusterKey, DeclaredCluster};
-use crate::layout::{CLUSTER_PORT, GRPC_PORT, HTTP_PORT};
+use crate::layout::{
+    CA_FILE, CERTIFICATE_FILE, CLUSTER_PORT, GRPC_PORT, HTTP_PORT, KEY_FILE, TLS_DIR,
+};
 use crate::verdict::{Reason, Verdict};
 
 /// A valid BrokerCluster with its config file.
@@ -35,8 +38,8 @@ impl Plan {
         policies: Vec<halfmq_config::Policy>,
     ) -> Result<Self, Verdict> {
         let spec = cluster.spec()?;
-        if spec.brokers.replicas != 1 {
-            return Err(invalid(format!("brokers.replicas: {ONE_REPLICA}")));
+        if !halfmq_config::limits::REPLICAS.contains(&spec.brokers.replicas) {
+            return Err(invalid("brokers.replicas: must be 1, 3 or 5"));
         }
         let key = ClusterKey {
             namespace: cluster.metadata.namespace.clone().unwrap_or_default(),
@@ -45,7 +48,11 @@ impl Plan {
         let config = config(&key, spec, policies)?;
         config.validate().map_err(invalid)?;
         let config_text = serde_yaml::to_string(&config).map_err(invalid)?;
-        let at_start = (&config.listen, &config.cluster, &config.log);
+        let but_replicas = Cluster {
+            replicas: 0,
+            ..config.cluster.clone()
+        };
+        let at_start = (&config.listen, but_replicas, &config.log);
         Ok(Self {
             key,
             uid: cluster.metadata.uid.clone().unwrap_or_default(),
@@ -75,8 +82,15 @@ fn config(
             shards: spec.brokers.shards,
             // Resolved in the pod's own namespace, whatever the cluster's DNS domain.
             nameservers: vec![format!("{}:{CLUSTER_PORT}", key.nameserver_headless())],
+            replicas: spec.brokers.replicas,
+            tls: Some(Tls {
+                ca: Path::new(TLS_DIR).join(CA_FILE),
+                certificate: Path::new(TLS_DIR).join(CERTIFICATE_FILE),
+                key: Path::new(TLS_DIR).join(KEY_FILE),
+            }),
             ..Cluster::default()
         },
+        storage: halfmq_config::Storage::default(),
         auto_create: AutoCreate {
             topics: Some(spec.auto_create_topics),
             ..AutoCreate::default()
@@ -94,7 +108,9 @@ fn config(
             policies,
         },
         retention: parse_duration("retention", &spec.retention)?,
-        ..Config::default()
+        retention_size: (spec.retention_size.as_deref().map(size::parse))
+            .transpose()
+            .map_err(|problem| invalid(format!("retentionSize: {problem}")))?,
     })
 }
 
@@ -127,7 +143,7 @@ mod tests {
             "true",
             json!({"clusterRef": {"name": "shop"}, "topics": topics, "maxChecks": 3}),
         );
-        let spec = json!({"brokers": {"shards": 2}, "retention": "60d", "transactionCheck": {"interval": "1m30s"}});
+        let spec = json!({"brokers": {"shards": 2}, "retention": "60d", "retentionSize": "1.5Gi", "transactionCheck": {"interval": "1m30s"}});
         let plan = Plan::new(&fixture("shop", spec), admit_policies(&[policy]).policies).unwrap();
 
         let config = Config::parse(plan.config_text.as_bytes()).unwrap();
@@ -140,6 +156,8 @@ mod tests {
             ["shop-nameserver-headless:8082"]
         );
         assert_eq!(config.retention, Duration::from_hours(60 * 24));
+        assert_eq!(config.retention_size, Some(3 << 29));
+        assert_eq!(config.cluster.replicas, 3);
         assert_eq!(config.auto_create.topics, Some(false));
         for topic in topics {
             let settings = config.transaction_check.resolve(topic, None);
@@ -156,8 +174,8 @@ mod tests {
     fn an_invalid_spec_names_its_field() {
         for (spec, message) in [
             (
-                json!({"brokers": {"replicas": 3}}),
-                "brokers.replicas: must be 1",
+                json!({"brokers": {"replicas": 2}}),
+                "brokers.replicas: must be 1, 3 or 5",
             ),
             (
                 json!({"brokers": {"shards": -1}}),

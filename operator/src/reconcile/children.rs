@@ -27,21 +27,15 @@ pub struct Child {
 pub async fn apply(
     context: &Context,
     plan: &Plan,
+    shard_pods: &[u32],
     applied: &mut Applied,
 ) -> Result<Vec<Child>, Verdict> {
     let mut children = Vec::new();
-    for manifest in manifests::build(plan, &context.images) {
+    for manifest in manifests::build(plan, &context.images, shard_pods) {
         let live = apply_one(context, plan, &manifest, applied)
             .await
             .map_err(|error| {
-                let reason = match error {
-                    Error::Stale(_) => Reason::Progressing,
-                    Error::Failed(_) => Reason::ApplyFailed,
-                };
-                reason.because(format!(
-                    "cannot apply {:?} {}: {error}",
-                    manifest.kind, manifest.name
-                ))
+                not_applied(&format!("{:?} {}", manifest.kind, manifest.name), error)
             })?;
         children.push(Child {
             kind: manifest.kind,
@@ -49,6 +43,14 @@ pub async fn apply(
         });
     }
     Ok(children)
+}
+
+pub fn not_applied(object: &str, error: Error) -> Verdict {
+    let reason = match error {
+        Error::Stale(_) => Reason::Progressing,
+        Error::Failed(_) => Reason::ApplyFailed,
+    };
+    reason.because(format!("cannot apply {object}: {error}"))
 }
 
 async fn apply_one(
@@ -72,11 +74,7 @@ async fn apply_one(
             .map(Arc::new),
     };
     if let Some(live) = live {
-        if !is_ours(&live, plan) {
-            return Err(Error::Failed(
-                "the name is taken by an object that is not this cluster's; delete it, or give the cluster another name".to_owned(),
-            ));
-        }
+        check_ours(&*live, plan)?;
         if applied.0.get(&id) == Some(&fingerprint(manifest, &live)) {
             return Ok(live);
         }
@@ -87,8 +85,17 @@ async fn apply_one(
     Ok(Arc::new(live))
 }
 
+pub fn check_ours(live: &impl ResourceExt, plan: &Plan) -> Result<(), Error> {
+    if is_ours(live, plan) {
+        return Ok(());
+    }
+    Err(Error::Failed(
+        "the name is taken by an object that is not this cluster's; delete it, or give the cluster another name".to_owned(),
+    ))
+}
+
 /// Labels suffice, so that a cluster takes back what `kubectl delete --cascade=orphan` left.
-fn is_ours(live: &DynamicObject, plan: &Plan) -> bool {
+fn is_ours(live: &impl ResourceExt, plan: &Plan) -> bool {
     let labelled = |key, value| live.labels().get(key).is_some_and(|found| found == value);
     (labelled(MANAGED_BY_LABEL, OPERATOR) && labelled(INSTANCE_LABEL, &plan.key.name))
         || live

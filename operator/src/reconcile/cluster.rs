@@ -7,15 +7,15 @@ use halfmq_protocol::admin;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::Context;
 use super::children::{self, Applied, Child};
 use super::nodes::{self, Asked};
 use super::report::Reporter;
+use super::{Context, secrets, shards};
 use crate::admin::Node;
 use crate::api::{BrokerCluster, ClusterStatus};
 use crate::declared::DeclaredCluster;
 use crate::kubernetes::Error;
-use crate::layout::{CONFIG_HASH_ANNOTATION, Component};
+use crate::layout::{CERTIFICATE_HASH_ANNOTATION, CONFIG_HASH_ANNOTATION, Component};
 use crate::manifests::Kind;
 use crate::plan::Plan;
 use crate::verdict::{CONFIG_APPLIED, READY, Reason, Verdict};
@@ -67,22 +67,42 @@ pub async fn reconcile(
         }
     };
 
-    let children = children::apply(context, &plan, applied).await;
     let (brokers, nameservers) = tokio::join!(
         nodes::ask(&plan, pods, Component::Broker),
         nodes::ask(&plan, pods, Component::Nameserver),
     );
-    if children.is_ok() {
-        hasten_config(context, &plan, &brokers).await;
-    }
-
     let config_applied = config_verdict(&plan, &answers(&brokers, |_| true));
-    let ready = match children {
+    // Asked after the configs, so that no leader on an older one can undo what this says.
+    let statuses = nodes::shards(&nameservers, &brokers).await;
+    let sizes = shards::sizes(
+        &plan,
+        &current_sizes(context, &plan),
+        &config_applied,
+        &statuses,
+    );
+
+    let applying = async {
+        let certificate_hash = secrets::apply(context, &plan).await?;
+        let certificates = (CERTIFICATE_HASH_ANNOTATION, &*certificate_hash);
+        hasten(context, &plan, &nameservers, certificates).await;
+        hasten(context, &plan, &brokers, certificates).await;
+        let children = children::apply(context, &plan, &sizes.pods, applied).await?;
+        hasten(
+            context,
+            &plan,
+            &brokers,
+            (CONFIG_HASH_ANNOTATION, &plan.config_hash),
+        )
+        .await;
+        Ok(children)
+    };
+    let ready = match applying.await {
         Ok(children) => ready_verdict(
             &plan,
             &children,
             pods,
             &answers(&nameservers, nodes::is_ready),
+            sizes.waiting.or_else(|| shards::obstacle(&plan, &statuses)),
         ),
         Err(failed) => failed,
     };
@@ -103,17 +123,33 @@ pub async fn reconcile(
     })
 }
 
-/// The kubelet refreshes a mounted ConfigMap about once a minute, or at once if the pod changes.
-async fn hasten_config(context: &Context, plan: &Plan, brokers: &[Asked]) {
-    for Asked { pod, .. } in brokers {
-        if pod.annotations().get(CONFIG_HASH_ANNOTATION) == Some(&plan.config_hash) {
+/// The pods that each shard's StatefulSet now asks for, or 0 if it does not exist.
+fn current_sizes(context: &Context, plan: &Plan) -> Vec<u32> {
+    let size = |shard| {
+        let name = plan.key.shard(shard);
+        let live = context
+            .cache
+            .child(Kind::StatefulSet, &plan.key.namespace, &name)?;
+        live.data["spec"]["replicas"].as_u64()?.try_into().ok()
+    };
+    (0..plan.spec.brokers.shards)
+        .map(|shard| size(shard).unwrap_or(0))
+        .collect()
+}
+
+/// The kubelet refreshes mounted files about once a minute, or at once if the pod changes.
+async fn hasten(context: &Context, plan: &Plan, nodes: &[Asked], (annotation, hash): (&str, &str)) {
+    for Asked { pod, .. } in nodes {
+        if pod
+            .annotations()
+            .get(annotation)
+            .is_some_and(|has| has == hash)
+        {
             continue;
         }
-        let annotated = context
-            .kubernetes
-            .annotate(pod, CONFIG_HASH_ANNOTATION, &plan.config_hash);
-        if let Err(Error::Failed(error)) = annotated.await {
-            tracing::warn!(cluster = %plan.key, pod = pod.name_any(), error, "cannot annotate the pod, so its config may arrive late");
+        if let Err(Error::Failed(error)) = context.kubernetes.annotate(pod, annotation, hash).await
+        {
+            tracing::warn!(cluster = %plan.key, pod = pod.name_any(), error, "cannot annotate the pod, so its files may arrive late");
         }
     }
 }
@@ -163,6 +199,7 @@ fn ready_verdict(
     children: &[Child],
     pods: &[Arc<Pod>],
     nameservers: &[Answer],
+    shard_obstacle: Option<Verdict>,
 ) -> Verdict {
     // Nameservers wait for brokers, so a broker's trouble is the one to name.
     let of_kind = |kind| children.iter().filter(move |child| child.kind == kind);
@@ -170,10 +207,16 @@ fn ready_verdict(
         .chain(of_kind(Kind::Deployment))
         .find_map(unfinished_rollout)
     {
-        return match pods.iter().find_map(|pod| nodes::trouble(pod)) {
-            Some(trouble) => Reason::PodFailing.because(trouble),
-            None => Reason::Progressing.because(rollout),
-        };
+        if let Some(trouble) = pods.iter().find_map(|pod| nodes::trouble(pod)) {
+            return Reason::PodFailing.because(trouble);
+        }
+        // A leader can name the replica. To have none is normal while pods start.
+        return shard_obstacle
+            .filter(|obstacle| obstacle.reason != Reason::NoLeader)
+            .unwrap_or_else(|| Reason::Progressing.because(rollout));
+    }
+    if let Some(obstacle) = shard_obstacle {
+        return obstacle;
     }
     if nameservers.is_empty() {
         return Reason::Progressing.because("no nameserver is ready");
@@ -185,9 +228,9 @@ fn ready_verdict(
     });
     match obstacle {
         Some(obstacle) => Reason::Progressing.because(obstacle),
-        None => {
-            Reason::Serving.because("every pod is ready, and every nameserver reaches every shard")
-        }
+        None => Reason::Serving.because(
+            "every shard has a leader and all its replicas, and every nameserver reaches it",
+        ),
     }
 }
 
@@ -256,7 +299,13 @@ mod tests {
                 live_shards: live_shards.to_vec(),
                 ..Default::default()
             };
-            ready_verdict(&plan(), &[child], pods, &[("ns".to_owned(), Ok(&node))])
+            ready_verdict(
+                &plan(),
+                &[child],
+                pods,
+                &[("ns".to_owned(), Ok(&node))],
+                None,
+            )
         };
         assert_eq!(verdict(shard(1, 1), &[], &[0, 1]).reason, Reason::Serving);
         assert_eq!(
@@ -276,6 +325,23 @@ mod tests {
             Reason::PodFailing
                 .because("pod p is in ImagePullBackOff; see `kubectl describe pod p`")
         );
+    }
+
+    #[test]
+    fn a_shards_trouble_is_named_unless_its_pods_are_just_starting() {
+        let reason = |ready, obstacle: Reason| {
+            ready_verdict(
+                &plan(),
+                &[shard(1, ready)],
+                &[],
+                &[],
+                Some(obstacle.because("")),
+            )
+            .reason
+        };
+        assert_eq!(reason(1, Reason::NoLeader), Reason::NoLeader);
+        assert_eq!(reason(0, Reason::NoLeader), Reason::Progressing);
+        assert_eq!(reason(0, Reason::Degraded), Reason::Degraded);
     }
 
     #[test]

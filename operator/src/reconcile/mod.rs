@@ -6,11 +6,14 @@ mod cluster;
 mod nodes;
 mod policy;
 mod report;
+mod secrets;
+mod shards;
 mod topic;
 
 use std::time::Duration;
 
 use crate::cache::Cache;
+use crate::certificates::Lifetimes;
 use crate::declared::ClusterKey;
 use crate::kubernetes::Kubernetes;
 use crate::manifests::Images;
@@ -30,6 +33,7 @@ pub struct Context {
     pub cache: Cache,
     pub kubernetes: Kubernetes,
     pub images: Images,
+    pub lifetimes: Lifetimes,
 }
 
 /// What one pass leaves for the next. Losing it costs only requests that change nothing.
@@ -65,10 +69,11 @@ pub async fn pass(context: &Context, key: &ClusterKey, memory: &mut Memory) -> O
         memory.unsettled_passes = 0;
     }
     memory.config_hash = config_hash;
+    let longest = SETTLED_DELAY.min(context.lifetimes.poll_interval());
     if reporter.is_settled() {
-        return snapshot.cluster.is_some().then_some(SETTLED_DELAY);
+        return snapshot.cluster.is_some().then_some(longest);
     }
     memory.unsettled_passes = memory.unsettled_passes.saturating_add(1);
     let factor = 2u32.saturating_pow(memory.unsettled_passes / PASSES_PER_DOUBLING);
-    Some(FIRST_RETRY_DELAY.saturating_mul(factor).min(SETTLED_DELAY))
+    Some(FIRST_RETRY_DELAY.saturating_mul(factor).min(longest))
 }

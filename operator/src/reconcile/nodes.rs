@@ -1,9 +1,11 @@
 //! What a cluster's pods, and the processes in them, say about themselves.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::future::join_all;
+use halfmq_protocol::admin::ShardStatus;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 use kube::ResourceExt;
 
@@ -17,7 +19,7 @@ pub struct Asked {
     pub answer: Result<Node, tonic::Status>,
 }
 
-/// Asks all at once: a cluster has at most 64 brokers and 16 nameservers.
+/// Asks all at once: a cluster has at most 320 brokers and 16 nameservers.
 pub async fn ask(plan: &Plan, pods: &[Arc<Pod>], component: Component) -> Vec<Asked> {
     let cluster_name = &plan.key.cluster_name();
     let asking = pods
@@ -33,6 +35,21 @@ pub async fn ask(plan: &Plan, pods: &[Arc<Pod>], component: Component) -> Vec<As
             })
         });
     join_all(asking).await
+}
+
+/// Every shard's state, from the node that reaches the most. The error says why there is none.
+pub async fn shards(nameservers: &[Asked], brokers: &[Asked]) -> Result<Vec<ShardStatus>, String> {
+    let (pod, node) = (nameservers.iter().chain(brokers))
+        .filter_map(|asked| Some((&asked.pod, asked.answer.as_ref().ok()?)))
+        .min_by_key(|(_, node)| Reverse(node.info.live_shards.len()))
+        .ok_or("no pod answers")?;
+    (node.shards().await).map_err(|status| {
+        format!(
+            "pod {} does not report on the shards: {}",
+            pod.name_any(),
+            status.message()
+        )
+    })
 }
 
 fn is(pod: &Pod, component: Component) -> bool {
