@@ -100,7 +100,19 @@ impl Shard {
             engine.lanes().filter_map(named).collect()
         };
         self.checker.roster.lock().expire(now_ms);
+        let (due, mut commands) = self.gather(&lanes, config, now_ms)?;
+        let ordered = self.order(due, &mut commands, now_ms)?;
+        Ok((ordered, commands))
+    }
 
+    /// Returns the transactions that are due for a check, and the commands that end the wait of
+    /// the others. Each lane comes with its topic's name.
+    fn gather<'a>(
+        &self,
+        lanes: &'a [(Lane, String)],
+        config: &'a Config,
+        now_ms: u64,
+    ) -> Result<(Vec<Due<'a>>, Vec<Command>), Halted> {
         let (mut due, mut commands) = (Vec::new(), Vec::new());
         let same_policy = |(a, _): &(Lane, _), (b, _): &(Lane, _)| {
             (a.topic, &a.producer_group) == (b.topic, &b.producer_group)
@@ -138,7 +150,16 @@ impl Shard {
                 }
             }
         }
+        Ok((due, commands))
+    }
 
+    /// Orders checks, oldest first, and returns how many. One that has none left gets a command.
+    fn order(
+        &self,
+        mut due: Vec<Due<'_>>,
+        commands: &mut Vec<Command>,
+        now_ms: u64,
+    ) -> Result<usize, Halted> {
         due.sort_by_key(|due| (due.deadline_ms, due.place.transaction));
         let mut ordered = 0;
         for Due {
@@ -166,7 +187,7 @@ impl Shard {
                 None => {}
             }
         }
-        Ok((ordered, commands))
+        Ok(ordered)
     }
 
     /// Up to `limit` places that are due, and that no check is on its way for.

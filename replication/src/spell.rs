@@ -76,7 +76,8 @@ async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
         }
         let creation_id = context.home.identity().group;
         let records = vec![Record::new(&Command::CreateShard { creation_id }).0];
-        let time_ms = context.options.clock.now_ms();
+        // None, as this clock may still be behind the log, whose times must not go backwards.
+        let time_ms = 0;
         let outvoted = async {
             while server.changed().await.is_ok() && server.borrow_watched().vote == vote {}
         };

@@ -17,5 +17,5 @@ pub use error::{Error, Result};
 pub use format::{FileKind, SmallFile};
 pub use fs::{File, Fs, RealFs, Space};
 pub use index::{Changes, Checkpoints, FjallCheckpoints, Index};
-pub use log::{Entry, Log, LogOptions, LogWriter, MAX_ENTRY_BYTES, MAX_RECORDS};
+pub use log::{Entry, Excess, Log, LogOptions, LogWriter, MAX_ENTRY_BYTES, MAX_RECORDS};
 pub use side::SideStore;

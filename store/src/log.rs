@@ -48,6 +48,14 @@ impl Segments {
     }
 }
 
+/// The entries before `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Excess {
+    pub end: u64,
+    /// The time of the last that has one.
+    pub time_ms: u64,
+}
+
 impl Log {
     /// The indexes that can be read.
     pub fn range(&self) -> Range<u64> {
@@ -66,9 +74,9 @@ impl Log {
         }
     }
 
-    /// If the log holds more than `bytes`: a time such that it would not, without the segments
-    /// that hold only earlier entries. The active segment always stays.
-    pub fn time_within(&self, bytes: u64) -> Result<Option<u64>> {
+    /// If the log holds more than `bytes`: the oldest segments that it must lose to fit.
+    /// The active segment always stays.
+    pub fn excess(&self, bytes: u64) -> Result<Option<Excess>> {
         let (sealed, mut kept_from, mut kept_bytes) = {
             let Segments { sealed, active } = &*self.segments.read();
             (sealed.clone(), active.first, active.size())
@@ -83,7 +91,8 @@ impl Log {
                 // Raft's own entries carry no time.
                 for index in (first..kept_from).rev() {
                     if let Some(entry) = self.entry(index)?.filter(|entry| entry.time_ms > 0) {
-                        return Ok(Some(entry.time_ms + 1));
+                        let (end, time_ms) = (kept_from, entry.time_ms);
+                        return Ok(Some(Excess { end, time_ms }));
                     }
                 }
             }

@@ -44,15 +44,8 @@ pub async fn other_nodes_reach_the_live_state(case: &mut Case) {
         let replayed = rows(&mut node.leader.engine());
         node.replica.stop().await.unwrap();
 
-        // A new leader's first entry has no effect but to carry its time.
-        let own_entry = open_log(&disk::segments(&copy)).range().end - 1;
-        let mut expected = engine_with(&live);
-        expected.apply(own_entry, clock_ms, []).unwrap();
         let who = format!("a node whose clock says {clock_ms}");
-        assert_same(&replayed, &rows(&mut expected), &who);
-        if clock_ms <= 1 {
-            assert_same(&replayed, &live, &who);
-        }
+        assert_same(&replayed, &live, &who);
     }
 }
 

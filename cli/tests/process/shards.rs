@@ -1,5 +1,6 @@
 //! Several shards act as one to a client, also while one is away or new.
 
+mod elections;
 mod receiving;
 mod topics;
 

@@ -139,6 +139,19 @@ fn a_lost_or_damaged_positions_file_is_rebuilt() {
 }
 
 #[test]
+fn the_excess_is_the_fewest_whole_segments_that_make_the_log_fit() {
+    let dir = log_of(4, 0, 1);
+    let log = open(dir.path(), 1).unwrap().log().clone();
+    let size = |first| std::fs::metadata(segment(dir.path(), first)).map_or(0, |file| file.len());
+    let excess = |bytes| log.excess(bytes).unwrap().map(|it| (it.end, it.time_ms));
+    let from = |first| (first..=4).map(size).sum::<u64>();
+    assert_eq!(excess(from(0)), None);
+    assert_eq!(excess(from(0) - 1), Some((1, 1000)));
+    assert_eq!(excess(from(2)), Some((2, 1001)));
+    assert_eq!(excess(from(2) - 1), Some((3, 1002)));
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     for name in ["00000000000000000000.log", "synced"] {
         let dir = log_of(1, 0, BIG);
