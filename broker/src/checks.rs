@@ -27,13 +27,19 @@ const TICK: Duration = Duration::from_millis(50);
 const PER_LANE: usize = 256;
 const PER_ROUND: usize = 4096;
 
-#[derive(Default)]
 pub(crate) struct Checker {
     roster: Mutex<Roster>,
     wake: Notify,
 }
 
 impl Checker {
+    pub fn new(shards: u32) -> Self {
+        Self {
+            roster: Mutex::new(Roster::new(shards)),
+            wake: Notify::new(),
+        }
+    }
+
     /// Frees the slot of a check that this client was asked, and returns whether there was one.
     pub fn answered(&self, client_id: &str, transaction: Locator) -> bool {
         let freed = self.roster.lock().free_slot(client_id, transaction);

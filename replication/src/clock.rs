@@ -11,7 +11,8 @@ const JUMP_PROBATION_MS: u64 = 10 * 60_000;
 /// The broker's time, in milliseconds since the Unix epoch.
 ///
 /// It follows the wall clock forwards. If that is set back, it keeps running from where it was,
-/// because log time cannot go back and deadlines must not stall.
+/// because log time cannot go back and deadlines must not stall. A wall clock that is far ahead of
+/// the other replicas' is not followed: as the leader's, it would expire messages on all of them.
 #[derive(Clone)]
 pub struct Clock {
     /// None for a clock that only moves when told to.
@@ -19,17 +20,20 @@ pub struct Clock {
     state: Arc<Mutex<State>>,
 }
 
+#[derive(Default)]
 struct State {
     /// The time, less what has elapsed since the start.
     origin_ms: u64,
     /// When the wall clock was first seen to have jumped.
     jumped_ms: Option<u64>,
+    /// How far the wall clock is ahead of the other replicas', if that is more than a step.
+    outlying_ms: u64,
 }
 
 impl State {
     fn follow(&mut self, elapsed_ms: u64, wall_ms: u64) -> u64 {
         let now_ms = self.origin_ms + elapsed_ms;
-        let ahead_ms = wall_ms.saturating_sub(now_ms);
+        let ahead_ms = wall_ms.saturating_sub(self.outlying_ms + now_ms);
         if ahead_ms > MAX_STEP_MS {
             let jumped_ms = *self.jumped_ms.get_or_insert_with(|| {
                 tracing::error!(
@@ -47,9 +51,31 @@ impl State {
         self.origin_ms += ahead_ms;
         now_ms + ahead_ms
     }
+
+    /// Goes by the time that a majority has reached, and of two by the earlier.
+    fn compare(&mut self, wall_ms: u64, mut others_ms: Vec<u64>) {
+        others_ms.push(wall_ms);
+        others_ms.sort_unstable();
+        let ahead_ms = wall_ms.saturating_sub(others_ms[(others_ms.len() - 1) / 2]);
+        let outlying_ms = if ahead_ms > MAX_STEP_MS { ahead_ms } else { 0 };
+        if outlying_ms > 0 && self.outlying_ms == 0 {
+            tracing::error!(
+                seconds = ahead_ms / 1000,
+                "the system clock is ahead of the other replicas', and is not followed; correct it"
+            );
+        }
+        self.outlying_ms = outlying_ms;
+    }
+
+    fn disown_outlier(&mut self, elapsed_ms: u64, wall_ms: u64) {
+        let agreed_ms = wall_ms.saturating_sub(self.outlying_ms + elapsed_ms);
+        if self.origin_ms > agreed_ms + MAX_STEP_MS {
+            self.origin_ms = agreed_ms;
+        }
+    }
 }
 
-fn wall_ms() -> u64 {
+pub(crate) fn wall_ms() -> u64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed();
     since_epoch.unwrap_or_default().as_millis() as u64
 }
@@ -64,14 +90,28 @@ impl Clock {
 
     /// A clock for tests, moved by [`Clock::advance_to`] alone.
     pub fn manual(origin_ms: u64) -> Self {
-        let jumped_ms = None;
         Self {
             started: None,
             state: Arc::new(Mutex::new(State {
                 origin_ms,
-                jumped_ms,
+                ..State::default()
             })),
         }
+    }
+
+    /// Takes note of the wall clocks of the other replicas that answer.
+    pub(crate) fn compare(&self, others_ms: Vec<u64>) {
+        self.state.lock().compare(wall_ms(), others_ms);
+    }
+
+    /// For a new leader, before it logs any time. It goes back if the process started on a wall
+    /// clock that was far ahead, and on to where the log is.
+    pub(crate) fn take_over(&self, log_ms: u64) {
+        if let Some(started) = self.started {
+            let elapsed_ms = started.elapsed().as_millis() as u64;
+            self.state.lock().disown_outlier(elapsed_ms, wall_ms());
+        }
+        self.advance_to(log_ms);
     }
 
     pub fn now_ms(&self) -> u64 {
@@ -99,7 +139,7 @@ mod tests {
     fn state() -> State {
         State {
             origin_ms: YEAR_MS,
-            jumped_ms: None,
+            ..State::default()
         }
     }
 
@@ -117,6 +157,29 @@ mod tests {
         assert_eq!(clock.follow(1, YEAR_MS + 1), YEAR_MS + 1);
         assert_eq!(clock.follow(wait, 2 * YEAR_MS), YEAR_MS + wait);
         assert_eq!(clock.follow(2 * wait, 2 * YEAR_MS), 2 * YEAR_MS);
+    }
+
+    #[test]
+    fn a_jump_that_the_other_replicas_do_not_share_never_counts() {
+        let (mut clock, later) = (state(), 2 * JUMP_PROBATION_MS);
+        clock.compare(2 * YEAR_MS, vec![YEAR_MS, YEAR_MS - 1]);
+        assert_eq!(clock.follow(0, 2 * YEAR_MS), YEAR_MS);
+        assert_eq!(clock.follow(later, 2 * YEAR_MS + later), YEAR_MS + later);
+    }
+
+    #[test]
+    fn a_replica_that_started_far_ahead_leads_on_the_time_of_the_others() {
+        let leads_at = |others_ms: &[u64]| {
+            let mut clock = state();
+            clock.compare(YEAR_MS, others_ms.to_vec());
+            clock.disown_outlier(0, YEAR_MS);
+            clock.follow(0, YEAR_MS)
+        };
+        assert_eq!(leads_at(&[5000, 7000]), 7000);
+        assert_eq!(leads_at(&[5000]), 5000);
+        for agreed in [&[5000, YEAR_MS][..], &[YEAR_MS - 2000], &[]] {
+            assert_eq!(leads_at(agreed), YEAR_MS);
+        }
     }
 
     #[test]

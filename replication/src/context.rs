@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use halfmq_protocol::replica::Report;
 use halfmq_store::DataDir;
 
+use crate::clock;
 use crate::disk::Disk;
 use crate::identity::Home;
 use crate::options::ReplicaOptions;
@@ -49,6 +50,7 @@ impl Context {
             disk_free_bytes: space.free_bytes,
             disk_total_bytes: space.total_bytes,
             disk_low: self.disk.is_low(),
+            wall_ms: clock::wall_ms(),
             ..Report::default()
         }
     }

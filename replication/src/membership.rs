@@ -93,7 +93,7 @@ impl Leader {
         self.ended.cancel();
     }
 
-    fn committed_end(&self) -> u64 {
+    pub(crate) fn committed_end(&self) -> u64 {
         self.copy.metrics(|m| m.local_committed.next_index())
     }
 

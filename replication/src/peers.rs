@@ -74,6 +74,23 @@ impl Peers {
         self.heard_since(now.checked_sub(2 * self.lease).unwrap_or(now))
     }
 
+    /// The system clock of each replica that answers, as it should be by now.
+    fn wall_clocks_ms(&self) -> Vec<u64> {
+        let known = self.known.lock();
+        let answers = known.values().filter_map(|peer| peer.answered.as_ref());
+        let clocks = answers
+            .filter(|(at, _)| at.elapsed() < 10 * self.lease)
+            .map(|(at, report)| {
+                (
+                    report.replica,
+                    report
+                        .wall_ms
+                        .saturating_add(at.elapsed().as_millis() as u64),
+                )
+            });
+        BTreeMap::from_iter(clocks).into_values().collect()
+    }
+
     /// Where this node answered last.
     pub fn address_of(&self, node_id: u64) -> Option<String> {
         let known = self.known.lock();
@@ -131,6 +148,7 @@ pub(crate) async fn survey(replica: Arc<Replica>) {
                     let is_peer = (&report.cluster, report.shard) == (&options.cluster, options.shard)
                         && report.node_id != replica.node_id();
                     peers.record(&address, is_peer.then_some(report));
+                    options.clock.compare(peers.wall_clocks_ms());
                 }
                 continue;
             }

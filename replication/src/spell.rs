@@ -8,6 +8,7 @@ use halfmq_engine::Command;
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::entry::Batch;
@@ -87,7 +88,7 @@ async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
         };
         if let Some(written) = written {
             let leader = Leader::new(copy.clone(), written.log_id);
-            leader.clock().advance_to(leader.engine().time_ms());
+            leader.clock().take_over(leader.engine().time_ms());
             if leader.holds() {
                 return Ok(leader);
             }
@@ -100,9 +101,23 @@ async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
 impl Leader {
     /// Returns when the spell is over.
     async fn watch(&self) {
+        let (options, synced) = (
+            &self.copy.context.options,
+            &self.copy.files.log.thread.synced_end,
+        );
+        let (mut synced_end, mut moved) = (0, Instant::now());
         while self.holds() {
-            tokio::time::sleep(self.copy.context.options.heartbeat / 3).await;
+            tokio::time::sleep(options.heartbeat / 3).await;
             self.heed_members();
+            let earlier_end = std::mem::replace(&mut synced_end, *synced.borrow());
+            if synced_end > earlier_end || synced_end >= self.committed_end() {
+                moved = Instant::now();
+            } else if moved.elapsed() > 2 * options.lease() {
+                // Heartbeats go on while a disk hangs, so no follower would step in.
+                tracing::warn!("the followers' disks sync and this one does not");
+                self.resign().await;
+                moved = Instant::now();
+            }
         }
     }
 

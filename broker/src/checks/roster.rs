@@ -7,7 +7,7 @@ use halfmq_protocol::cluster::ProducerUpdate;
 use halfmq_replication::Proposal;
 use tokio::sync::mpsc;
 
-/// The unanswered checks that one producer may have from one shard.
+/// The unanswered checks that one producer may have. Each shard has an equal share.
 pub const SLOTS_PER_PRODUCER: usize = 64;
 /// Silence is how Java says "unknown", but also how a stuck producer behaves. Freeing its slots
 /// slowly keeps a stuck one from using up the checks of a whole backlog.
@@ -26,6 +26,7 @@ pub(super) struct Order {
 
 #[derive(Default)]
 struct Producer {
+    share: usize,
     /// By gateway. A client may hold a stream to several nodes.
     streams: BTreeMap<u64, ProducerUpdate>,
     /// The unanswered checks, oldest first, with their times.
@@ -37,7 +38,7 @@ impl Producer {
     fn free_slots(&self, now_ms: u64) -> usize {
         match now_ms < self.resting_until_ms {
             true => 0,
-            false => SLOTS_PER_PRODUCER - self.slots.len(),
+            false => self.share - self.slots.len(),
         }
     }
 
@@ -56,6 +57,8 @@ struct Ordered {
 
 #[derive(Default)]
 pub(super) struct Roster {
+    /// This shard's share of each producer's slots.
+    share: usize,
     gateways: HashMap<u64, mpsc::Sender<Order>>,
     producers: HashMap<String, Producer>,
     by_topic: HashMap<String, BTreeSet<String>>,
@@ -67,6 +70,13 @@ pub(super) struct Roster {
 }
 
 impl Roster {
+    pub fn new(shards: u32) -> Self {
+        Self {
+            share: (SLOTS_PER_PRODUCER / shards as usize).max(1),
+            ..Self::default()
+        }
+    }
+
     pub fn add_gateway(&mut self) -> (u64, mpsc::Receiver<Order>) {
         let (orders, queue) = mpsc::channel(MAX_BUSY);
         self.last_token += 1;
@@ -91,6 +101,7 @@ impl Roster {
     pub fn update(&mut self, gateway: u64, update: ProducerUpdate) {
         let client_id = update.client_id.clone();
         let mut producer = self.producers.remove(&client_id).unwrap_or_default();
+        producer.share = self.share;
         for topic in producer.topics() {
             if let Some(clients) = self.by_topic.get_mut(topic)
                 && clients.remove(&client_id)
@@ -201,5 +212,24 @@ impl Roster {
         for (_, order) in self.ordered.extract_if(.., |_, order| lost(order)) {
             self.busy.remove(&order.transaction);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shards_share_a_producers_slots() {
+        let slots = |shards| {
+            let mut roster = Roster::new(shards);
+            let producer = ProducerUpdate {
+                topics: vec!["orders".into()],
+                ..ProducerUpdate::default()
+            };
+            roster.update(1, producer);
+            roster.free_slots("orders", 0)
+        };
+        assert_eq!([1, 2, 3, 64].map(slots), [64, 32, 21, 1]);
     }
 }
