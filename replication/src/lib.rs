@@ -13,6 +13,7 @@
 //! openraft stays inside this crate, and none of its types reach the disk or the wire.
 //! `docs/replication.md` explains the whole.
 
+mod abstention;
 mod checkpoint;
 mod clock;
 mod context;

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt};
-use halfmq_protocol::replica::{Handover, Reply, Request, reply, request};
+use halfmq_protocol::replica::{Append, Handover, Reply, Request, reply, request};
+use openraft::RaftMetrics;
 use openraft::RaftNetworkFactory;
+use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
@@ -18,11 +20,12 @@ use openraft::raft::{
     AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult,
     TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use openraft::type_config::alias::{SnapshotOf, VoteOf, WatchReceiverOf};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use crate::abstention::Abstention;
 use crate::context::Context;
 use crate::files::Files;
 use crate::wire::{self, malformed};
@@ -77,9 +80,14 @@ fn unreachable(error: io::Error) -> Unreachable<Types> {
     Unreachable::new(&error)
 }
 
+/// Empty until Raft has started.
+type Metrics = Arc<OnceLock<WatchReceiverOf<Types, RaftMetrics<Types>>>>;
+
 pub(crate) struct Network {
     pub context: Arc<Context>,
     pub files: Files,
+    pub abstention: Abstention,
+    pub metrics: Metrics,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -89,6 +97,8 @@ impl RaftNetworkFactory<Types> for Network {
         Peer {
             context: self.context.clone(),
             files: self.files.clone(),
+            abstention: self.abstention,
+            metrics: self.metrics.clone(),
             node_id,
         }
     }
@@ -99,6 +109,8 @@ pub(crate) struct Peer {
     pub context: Arc<Context>,
     pub files: Files,
     pub node_id: u64,
+    abstention: Abstention,
+    metrics: Metrics,
 }
 
 impl Peer {
@@ -126,7 +138,20 @@ impl Peer {
         ask(transport, &address, lane, self.request(kind), patience).await
     }
 
+    /// Raft sends no entries only after one that was acknowledged. With entries it may be probing.
+    fn has_acknowledged_previous(&self, append: &AppendEntriesRequest<Types>) -> bool {
+        let matched = self.metrics.get().and_then(|metrics| {
+            let m = metrics.borrow_watched();
+            let all = m.replication.as_ref().filter(|_| m.vote == append.vote)?;
+            *all.get(&self.node_id)?
+        });
+        append.entries.is_empty() || append.prev_log_id <= matched
+    }
+
     async fn poll(&self, ballot: request::Kind) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        if let request::Kind::Vote(ballot) | request::Kind::PreVote(ballot) = &ballot {
+            self.abstention.check(ballot).map_err(unreachable)?;
+        }
         let verdict = match self
             .ask(Lane::Raft, ballot, self.context.options.lease())
             .await
@@ -270,12 +295,14 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         if self.unanswered.is_empty() {
             self.waiting_since = Instant::now();
         }
-        let (Some(append), Some(requests)) = (append.map(wire::write_append), &self.requests)
-        else {
+        let (Some(append), Some(requests)) = (append, &self.requests) else {
             self.requests = None;
             return;
         };
-        let append = request::Kind::Append(append);
+        let append = request::Kind::Append(Append {
+            follows_acknowledged: self.peer.has_acknowledged_previous(&append),
+            ..wire::write_append(append)
+        });
         self.unanswered.push_back(append.encoded_len());
         // If the conversation has broken, its replies say so.
         let _ = requests.send(self.peer.request(append));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use halfmq_engine::Locator;
@@ -11,6 +11,7 @@ use openraft::{LogIdOptionExt, RaftMetrics};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::abstention::Abstention;
 use crate::checkpoint::off_thread;
 use crate::context::Context;
 use crate::files::Files;
@@ -27,6 +28,7 @@ pub(crate) struct OpenCopy {
     pub context: Arc<Context>,
     pub files: Files,
     pub raft: Raft,
+    pub abstention: Abstention,
     /// Ends the copy's background work. A halt cancels it too.
     pub closing: CancellationToken,
     reclaimer: tokio::sync::Mutex<Reclaimer>,
@@ -49,13 +51,22 @@ impl OpenCopy {
             state: files.state.clone(),
             log: files.log.clone(),
         };
+        let abstention = Abstention::begin(
+            node_id,
+            files.log.raft_state().vote,
+            context.options.lease(),
+        );
+        let metrics = Arc::new(OnceLock::new());
         let network = Network {
+            abstention,
+            metrics: metrics.clone(),
             context: context.clone(),
             files: files.clone(),
         };
         let config = Arc::new(context.options.raft_config()?);
         let raft = Raft::new(node_id, config, network, files.log.clone(), machine).await;
         let raft = raft.map_err(|error| files.state.halt.because(io::Error::other(error)))?;
+        metrics.get_or_init(|| raft.metrics());
         let reclaimer = Reclaimer {
             files: files.clone(),
             raft: raft.clone(),
@@ -66,6 +77,7 @@ impl OpenCopy {
             closing: files.state.halt.token(),
             files,
             raft,
+            abstention,
             reclaimer: tokio::sync::Mutex::new(reclaimer),
             log_thread: Mutex::new(Some(log_thread)),
         }))

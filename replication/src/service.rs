@@ -56,11 +56,15 @@ impl Replica {
             }
             request::Kind::Append(first) => return append(&*copy.await?, first, requests),
             request::Kind::Vote(ballot) => {
-                let verdict = copy.await?.raft.vote(wire::read_ballot(ballot)?).await;
+                let copy = copy.await?;
+                copy.abstention.check(&ballot)?;
+                let verdict = copy.raft.vote(wire::read_ballot(ballot)?).await;
                 reply::Kind::Verdict(wire::write_verdict(verdict.map_err(io::Error::other)?))
             }
             request::Kind::PreVote(ballot) => {
-                let verdict = copy.await?.raft.pre_vote(wire::read_ballot(ballot)?).await;
+                let copy = copy.await?;
+                copy.abstention.check(&ballot)?;
+                let verdict = copy.raft.pre_vote(wire::read_ballot(ballot)?).await;
                 reply::Kind::Verdict(wire::write_verdict(verdict.map_err(io::Error::other)?))
             }
             request::Kind::Handover(handover) => {
@@ -107,8 +111,7 @@ fn append(
     first: Append,
     rest: BoxStream<'static, Request>,
 ) -> io::Result<Replies> {
-    // A run that starts without entries follows what this replica has acknowledged.
-    let mut follows_acknowledged = first.entries.is_empty();
+    let mut follows_acknowledged = first.follows_acknowledged;
     let rest = tokio_stream::StreamExt::map_while(rest, |request| match request.kind {
         Some(request::Kind::Append(append)) => wire::read_append(append).ok(),
         _ => None,

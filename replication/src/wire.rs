@@ -12,6 +12,8 @@ use crate::entry::{LogId, Vote, from_stored, to_stored};
 
 /// A locator has 47 bits for the index.
 const MAX_INDEX: u64 = (1 << 47) - 2;
+/// Leaves room to count on.
+const MAX_TERM: u64 = u64::MAX / 2;
 
 pub(crate) fn malformed(what: &str) -> io::Error {
     io::Error::other(format!("a replica's message has a wrong or missing {what}"))
@@ -51,7 +53,9 @@ pub(crate) fn write_vote(vote: impl Into<Vote>) -> wire::Vote {
 }
 
 pub(crate) fn read_vote<T: From<Vote>>(vote: Option<wire::Vote>) -> io::Result<T> {
-    let wire::Vote { term, node_id, won } = vote.ok_or_else(|| malformed("vote"))?;
+    let wire::Vote { term, node_id, won } = vote
+        .filter(|vote| vote.term <= MAX_TERM)
+        .ok_or_else(|| malformed("vote"))?;
     Ok(Vote { term, node_id, won }.into())
 }
 
@@ -99,6 +103,7 @@ pub(crate) fn write_append(append: AppendEntriesRequest<Types>) -> wire::Append 
         previous: append.prev_log_id.map(write_id),
         entries: entries.map(write_entry).collect(),
         committed: append.leader_commit.map(write_id),
+        follows_acknowledged: false,
     }
 }
 
@@ -106,6 +111,16 @@ pub(crate) fn read_append(append: wire::Append) -> io::Result<AppendEntriesReque
     let prev_log_id: Option<LogIdOf<Types>> = append.previous.map(read_id);
     let entries = read_entries(append.entries, prev_log_id.map_or(0, |id| id.index + 1))?;
     let vote: VoteOf<Types> = read_vote(append.vote.filter(|vote| vote.won))?;
+    let previous = prev_log_id.map(|id| (id.leader_id.term, id.leader_id.node_id));
+    let leaders = previous
+        .into_iter()
+        .chain(entries.iter().map(|entry| (entry.term, entry.leader)));
+    if !leaders
+        .chain([(vote.leader_id.term, vote.leader_id.node_id)])
+        .is_sorted()
+    {
+        return Err(malformed("term"));
+    }
     Ok(AppendEntriesRequest {
         vote,
         prev_log_id,
@@ -127,7 +142,7 @@ pub(crate) fn write_ballot(ballot: VoteRequest<Types>) -> wire::Ballot {
 
 pub(crate) fn read_ballot(ballot: wire::Ballot) -> io::Result<VoteRequest<Types>> {
     Ok(VoteRequest {
-        vote: read_vote(ballot.vote)?,
+        vote: read_vote(ballot.vote.filter(|vote| !vote.won))?,
         last_log_id: ballot.last.map(read_id),
         leadership_transfer: ballot.handover,
     })
