@@ -36,6 +36,7 @@ mod record;
 mod replica;
 mod scrub;
 mod service;
+pub mod simulated;
 mod snapshot;
 mod spell;
 mod state_machine;

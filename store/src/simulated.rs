@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -21,7 +22,7 @@ type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
 #[derive(Clone, Default)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     files: Vec<Content>,
     names: BTreeMap<PathBuf, usize>,
@@ -30,9 +31,27 @@ struct State {
     free_bytes: Option<u64>,
     /// How many more changes succeed, if the power is about to fail.
     fuse: Option<u32>,
+    syncs: Syncs,
 }
 
-#[derive(Default)]
+impl State {
+    fn segments(&self) -> impl Iterator<Item = usize> {
+        let names = self.names.iter();
+        names
+            .filter(|(path, _)| path.extension() == Some("log".as_ref()))
+            .map(|(_, file)| *file)
+    }
+}
+
+/// How files are synced.
+#[derive(Clone, Default)]
+struct Syncs {
+    delay: Duration,
+    held_for_segments: bool,
+    next_fails: bool,
+}
+
+#[derive(Clone, Default)]
 struct Content {
     current: Vec<u8>,
     synced: Vec<u8>,
@@ -50,6 +69,70 @@ impl SimulatedDisk {
     /// Lets this many more writes, syncs and renames succeed, and fails all later ones.
     pub fn fail_after(&self, changes: u32) {
         self.0.lock().fuse = Some(changes);
+    }
+
+    /// Whether the changes that [`SimulatedDisk::fail_after`] allowed are used up.
+    pub fn has_failed(&self) -> bool {
+        self.0.lock().fuse == Some(0)
+    }
+
+    /// Fails one sync of a file, and then works as before.
+    pub fn fail_next_sync(&self) {
+        self.0.lock().syncs.next_fails = true;
+    }
+
+    /// Makes each sync of a file take this long.
+    pub fn slow_syncs(&self, delay: Duration) {
+        self.0.lock().syncs.delay = delay;
+    }
+
+    /// Makes syncs of the log's segments wait, until this is undone or the disk fails.
+    pub fn hold_log_syncs(&self, held: bool) {
+        self.0.lock().syncs.held_for_segments = held;
+    }
+
+    pub fn has_unsynced_log(&self) -> bool {
+        let state = self.0.lock();
+        let mut segments = state.segments().map(|file| &state.files[file]);
+        segments.any(|Content { current, synced }| current.len() > synced.len())
+    }
+
+    /// The name and content of each file. An index is not in files here.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let state = self.0.lock();
+        let content =
+            |(path, file): (&PathBuf, &usize)| (path.clone(), state.files[*file].current.clone());
+        state.names.iter().map(content).collect()
+    }
+
+    /// Changes a byte behind the back of whoever wrote it.
+    pub fn flip_bit(&self, path: &Path, offset: usize) {
+        let mut state = self.0.lock();
+        let file = state.names[path];
+        let Content { current, synced } = &mut state.files[file];
+        for byte in [current.get_mut(offset), synced.get_mut(offset)]
+            .into_iter()
+            .flatten()
+        {
+            *byte ^= 1;
+        }
+    }
+
+    /// A sound disk that holds what this one does now, synced or not.
+    pub fn backup(&self) -> Self {
+        let mut state = self.0.lock().clone();
+        (state.fuse, state.syncs) = (None, Syncs::default());
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    /// Like [`SimulatedDisk::power_cycle`], but no write that was not synced survives.
+    pub fn power_cycle_to_last_sync(&self) -> Self {
+        self.fail_after(0);
+        let next = self.backup();
+        for Content { current, synced } in &mut next.0.lock().files {
+            current.clone_from(synced);
+        }
+        next.power_cycle(0)
     }
 
     /// Sets the free space that the disk reports. At 0, writes that would take more fail.
@@ -176,6 +259,15 @@ impl Fs for SimulatedDisk {
 
 struct SimulatedFile(SimulatedDisk, usize);
 
+impl SimulatedFile {
+    fn is_held(&self) -> bool {
+        let state = self.0.0.lock();
+        state.syncs.held_for_segments
+            && state.fuse != Some(0)
+            && state.segments().any(|file| file == self.1)
+    }
+}
+
 impl File for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let state = self.0.0.lock();
@@ -209,7 +301,15 @@ impl File for SimulatedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        let delay = self.0.0.lock().syncs.delay;
+        std::thread::sleep(delay);
+        while self.is_held() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         let mut state = self.0.change()?;
+        if std::mem::take(&mut state.syncs.next_fails) {
+            return Err(io::Error::other("the simulated sync has failed"));
+        }
         let Content { current, synced } = &mut state.files[self.1];
         synced.clone_from(current);
         Ok(())
