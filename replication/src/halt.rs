@@ -3,12 +3,27 @@ use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 
+/// Damage that only the leader can see, with the index of an entry that is gone.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the log lacks entry {0}, which it had acknowledged; the volume was put back to an earlier \
+     state, or the disk does not keep what it syncs"
+)]
+pub(crate) struct LostEntries(pub u64);
+
+impl From<LostEntries> for io::Error {
+    fn from(lost: LostEntries) -> Self {
+        io::Error::new(io::ErrorKind::InvalidData, lost)
+    }
+}
+
 /// Why a replica, or its copy of the data, serves nothing more.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct Halted {
     reason: String,
     kind: io::ErrorKind,
+    pub(crate) has_lost_entries: bool,
 }
 
 impl Halted {
@@ -27,6 +42,7 @@ impl From<io::Error> for Halted {
         Self {
             reason: error.to_string(),
             kind: error.kind(),
+            has_lost_entries: error.get_ref().is_some_and(|e| e.is::<LostEntries>()),
         }
     }
 }

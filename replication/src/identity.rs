@@ -24,6 +24,8 @@ pub(crate) struct Identity {
     pub copy: u64,
     /// From here on, a file that the copy lacks is damage.
     copy_is_made: bool,
+    /// Its files look whole, but it has lost entries that it acknowledged, and must never vote again.
+    has_lost_entries: bool,
 }
 
 impl Identity {
@@ -36,6 +38,7 @@ impl Identity {
             replica: options.replica,
             copy,
             copy_is_made: false,
+            has_lost_entries: false,
         }
     }
 }
@@ -85,6 +88,10 @@ impl Home {
         };
         self.check_place(&identity, options)?;
         *self.identity.lock() = identity;
+        if identity.has_lost_entries {
+            let log = self.dir.copy(identity.copy).join("log");
+            return Err(Error::damaged(&log, 0, "it lacks entries that it acknowledged").into());
+        }
         if identity.copy_is_made && identity.shards == options.shards {
             return Ok(identity);
         }
@@ -128,6 +135,11 @@ impl Home {
             }
         };
         Ok(self.change(join)?.group == group)
+    }
+
+    pub fn note_lost_entries(&self) -> io::Result<()> {
+        self.change(|identity| identity.has_lost_entries = true)
+            .map(drop)
     }
 
     /// Goes over to the next copy, which a snapshot has filled.

@@ -124,9 +124,12 @@ impl Leader {
                 log_end,
             }
         };
+        // Damage met while feeding a learner would stop a lone voter, which has nobody to rebuild from.
+        let may_add =
+            membership.voter_ids().count() > 1 || self.copy.is_verified.load(Ordering::Relaxed);
         let outsiders = working
             .clone()
-            .filter(|report| membership.get_node(&report.node_id).is_none());
+            .filter(|report| may_add && membership.get_node(&report.node_id).is_none());
         Group {
             leader: m.id,
             leader_is_cut_off: context.cut_off.load(Ordering::Relaxed),

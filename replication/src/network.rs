@@ -267,8 +267,8 @@ struct Pipeline<'a, S> {
     /// None once Raft has no more.
     requests: Option<mpsc::UnboundedSender<Request>>,
     replies: BoxStream<'static, io::Result<Reply>>,
-    /// The size of each.
-    unanswered: VecDeque<usize>,
+    /// The size of each, and whether it follows an entry.
+    unanswered: VecDeque<(usize, bool)>,
     waiting_since: Instant,
 }
 
@@ -278,7 +278,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         loop {
             let is_open = self.requests.is_some();
             let has_room = self.unanswered.len() < UNANSWERED_APPENDS
-                && self.unanswered.iter().sum::<usize>() < UNANSWERED_BYTES;
+                && self.unanswered.iter().map(|a| a.0).sum::<usize>() < UNANSWERED_BYTES;
             let expects_more = !is_open || !self.unanswered.is_empty();
             tokio::select! {
                 biased;
@@ -299,11 +299,12 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
             self.requests = None;
             return;
         };
+        let follows = append.prev_log_id.is_some();
         let append = request::Kind::Append(Append {
             follows_acknowledged: self.peer.has_acknowledged_previous(&append),
             ..wire::write_append(append)
         });
-        self.unanswered.push_back(append.encoded_len());
+        self.unanswered.push_back((append.encoded_len(), follows));
         // If the conversation has broken, its replies say so.
         let _ = requests.send(self.peer.request(append));
     }
@@ -313,12 +314,15 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         reply: Option<io::Result<Reply>>,
     ) -> io::Result<Option<StreamAppendResult<Types>>> {
         self.waiting_since = Instant::now();
-        if self.unanswered.pop_front().is_none() && reply.is_none() && self.requests.is_none() {
+        let answered = self.unanswered.pop_front();
+        if answered.is_none() && reply.is_none() && self.requests.is_none() {
             return Ok(None);
         }
         Ok(Some(match content(reply)? {
             reply::Kind::Matched(matched) => Ok(matched.last.map(wire::read_id)),
-            reply::Kind::Conflict(id) => Err(StreamAppendError::Conflict(wire::read_id(id))),
+            reply::Kind::Conflict(id) if answered.is_some_and(|(_, follows)| follows) => {
+                Err(StreamAppendError::Conflict(wire::read_id(id)))
+            }
             reply::Kind::HigherVote(vote) => {
                 Err(StreamAppendError::HigherVote(wire::read_vote(Some(vote))?))
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
@@ -31,6 +32,8 @@ pub(crate) struct OpenCopy {
     pub abstention: Abstention,
     /// Ends the copy's background work. A halt cancels it too.
     pub closing: CancellationToken,
+    /// The scrub has read all of it, and found no damage.
+    pub is_verified: AtomicBool,
     reclaimer: tokio::sync::Mutex<Reclaimer>,
     log_thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -78,6 +81,7 @@ impl OpenCopy {
             files,
             raft,
             abstention,
+            is_verified: AtomicBool::new(false),
             reclaimer: tokio::sync::Mutex::new(reclaimer),
             log_thread: Mutex::new(Some(log_thread)),
         }))

@@ -3,7 +3,7 @@
 //! Addresses come from the nameservers and from the replicas that call. Every one is asked for its
 //! report a few times a second, so what is known here does not depend on a nameserver staying up.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +30,8 @@ pub(crate) struct Peers {
 
 struct Known {
     mentioned: Instant,
-    /// Its last answer, with the address that it was reached at.
+    /// Its last answer, with the address that it was reached at. The time is that of the question,
+    /// so the answer is no older.
     answered: Option<(Instant, Report)>,
 }
 
@@ -100,10 +101,10 @@ impl Peers {
         latest.map(|(_, report)| report.address.clone())
     }
 
-    fn record(&self, address: &str, report: Option<Report>) {
+    fn record(&self, address: &str, asked: Instant, report: Option<Report>) {
         if let Some(peer) = self.known.lock().get_mut(address) {
             let address = address.to_owned();
-            peer.answered = report.map(|report| (Instant::now(), Report { address, ..report }));
+            peer.answered = report.map(|report| (asked, Report { address, ..report }));
         }
     }
 
@@ -136,18 +137,17 @@ pub(crate) async fn survey(replica: Arc<Replica>) {
     let mut ticks = tokio::time::interval(2 * options.heartbeat);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut calls = FuturesUnordered::<BoxFuture<'_, (String, _)>>::new();
-    let mut asked = HashSet::new();
+    let mut asked = HashMap::new();
     loop {
         tokio::select! {
             _ = ticks.tick() => {}
             () = peers.discovered.notified() => {}
             Some((address, reply)) = calls.next() => {
-                asked.remove(&address);
-                if let Ok(reply::Kind::Report(report)) = reply {
+                if let (Some(at), Ok(reply::Kind::Report(report))) = (asked.remove(&address), reply) {
                     // The address may be its own, or have passed to a pod of another shard.
                     let is_peer = (&report.cluster, report.shard) == (&options.cluster, options.shard)
                         && report.node_id != replica.node_id();
-                    peers.record(&address, is_peer.then_some(report));
+                    peers.record(&address, at, is_peer.then_some(report));
                     options.clock.compare(peers.wall_clocks_ms());
                 }
                 continue;
@@ -158,7 +158,8 @@ pub(crate) async fn survey(replica: Arc<Replica>) {
             ..Request::default()
         };
         for address in peers.addresses(replica.context.wanted_replicas()) {
-            if asked.insert(address.clone()) {
+            if !asked.contains_key(&address) {
+                asked.insert(address.clone(), Instant::now());
                 let reply = ask(
                     &**transport,
                     &address,

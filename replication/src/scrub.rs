@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use halfmq_engine::Locator;
@@ -103,10 +104,17 @@ pub(crate) async fn run(copy: Arc<OpenCopy>) -> io::Result<()> {
         };
         let at = cursor.take().unwrap_or_else(start);
         match off_thread(move || at.step(&files)).await {
-            Ok(None) => wait = BETWEEN_PASSES,
+            Ok(None) => {
+                copy.is_verified.store(true, Ordering::Relaxed);
+                wait = BETWEEN_PASSES;
+            }
             Ok(next) => (cursor, wait) = (next, PAUSE),
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => {
+                tracing::warn!(%error, "the scrub cannot read, and will start again");
+                wait = 10 * lease;
+            }
             Err(error) => {
-                tracing::error!(%error, "found damage; this replica rebuilds once the others can do without it");
+                tracing::error!(%error, "found damage; this replica rebuilds once other voters can do without it, and alone it adds none");
                 while !others_suffice(&copy) {
                     if !pause(lease / 4).await {
                         return Ok(());

@@ -10,6 +10,7 @@ use halfmq_protocol::replica::{Append, HandoverHeard, Matched, Reply, Request, r
 use openraft::raft::{StreamAppendError, TransferLeaderRequest};
 
 use crate::checkpoint::off_thread;
+use crate::halt::LostEntries;
 use crate::open_copy::OpenCopy;
 use crate::replica::Replica;
 use crate::snapshot;
@@ -128,14 +129,7 @@ fn append(
                 reply::Kind::HigherVote(wire::write_vote(vote))
             }
             Err(StreamAppendError::Conflict(id)) if is_acknowledged => {
-                let what = format!(
-                    "the log lacks entry {}, which it had acknowledged; the volume was put back to \
-                     an earlier state, or the disk does not keep what it syncs",
-                    id.index
-                );
-                return Err(halt
-                    .because(io::Error::new(io::ErrorKind::InvalidData, what))
-                    .into());
+                return Err(halt.because(LostEntries(id.index)).into());
             }
             Err(StreamAppendError::Conflict(id)) => reply::Kind::Conflict(wire::write_id(id)),
         })

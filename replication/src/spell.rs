@@ -122,16 +122,22 @@ impl Leader {
     }
 
     /// A follower that ran out of disk could not even take the cut that frees it. So messages are
-    /// refused when any member that answers is short.
+    /// refused when a voter that answers is short, unless it is behind the log and takes none anyway.
     fn heed_members(&self) {
-        let members = self.copy.metrics(|m| m.membership_config.clone());
-        let has_followers = members.voter_ids().count() > 1;
-        self.proposer
-            .pipelined
-            .store(has_followers, Ordering::Relaxed);
+        let (voters, following) = self.copy.metrics(|m| {
+            let is_following = |id: &u64| {
+                let matched = m.replication.as_ref().and_then(|all| *all.get(id)?);
+                matched >= m.purged
+            };
+            let voters = Vec::from_iter(m.membership_config.voter_ids());
+            (
+                voters.len(),
+                Vec::from_iter(voters.into_iter().filter(is_following)),
+            )
+        });
+        self.proposer.pipelined.store(voters > 1, Ordering::Relaxed);
         let mut peers = self.copy.context.peers.alive().into_iter();
-        let cramped =
-            peers.find(|peer| peer.disk_low && members.voter_ids().any(|id| id == peer.node_id));
+        let cramped = peers.find(|peer| peer.disk_low && following.contains(&peer.node_id));
         self.cramped.store(
             cramped.map_or(NO_REPLICA, |peer| peer.replica),
             Ordering::Relaxed,

@@ -22,7 +22,7 @@ use crate::context::Context;
 use crate::halt::Halted;
 use crate::open_copy::OpenCopy;
 use crate::replica::{Replica, Standing};
-use crate::snapshot::Install;
+use crate::snapshot::{Install, Staging};
 use crate::{peers, scrub, spell};
 
 const DISK_POLL: Duration = Duration::from_millis(100);
@@ -109,6 +109,10 @@ async fn serve(
         }
     }
     let closed = copy.close().await;
+    if closed.as_ref().is_err_and(|halted| halted.has_lost_entries) {
+        let context = replica.context.clone();
+        off_thread(move || context.home.note_lost_entries()).await?;
+    }
     if replica.stopping.is_cancelled()
         || closed
             .as_ref()
@@ -195,7 +199,9 @@ async fn watch_disk(replica: Arc<Replica>) {
                 ..
             } = &*context;
             // It has caught up without the snapshot that it began to receive.
-            if let Some(mut staging) = staging.flatten() {
+            if let Some(mut staging) = staging.flatten()
+                && staging.as_ref().is_none_or(Staging::is_abandoned)
+            {
                 *staging = None;
                 home.remove_next_copy()?;
             }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
 
 use crate::error::{At, Error, Result};
 use crate::index::{Checkpoints, FjallCheckpoints};
@@ -110,7 +111,7 @@ impl Fs for RealFs {
             return Ok(());
         }
         match rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes) {
-            Err(rustix::io::Errno::OPNOTSUPP) => Ok(()),
+            Err(Errno::OPNOTSUPP) => Ok(()),
             allocated => Ok(allocated?),
         }
     }
@@ -183,13 +184,14 @@ impl Handle {
         Ok(handle)
     }
 
-    /// A file that ends too early is damaged.
+    /// A file that ends too early, or has a bad sector, is damaged.
     pub fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
         let mut buffer = vec![0; len];
         match self.file.read_at(&mut buffer, offset) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(self.damaged(offset, "the file ends early"))
             }
+            Err(error) if is_bad_sector(&error) => Err(self.damaged(offset, error.to_string())),
             result => result.at(&self.path).map(|()| buffer),
         }
     }
@@ -213,6 +215,11 @@ impl Handle {
     pub fn damaged(&self, offset: u64, what: impl Into<String>) -> Error {
         Error::damaged(&self.path, offset, what)
     }
+}
+
+/// For the error of a read.
+pub(crate) fn is_bad_sector(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::IO)
 }
 
 fn sync_parent(fs: &dyn Fs, path: &Path) -> Result<()> {

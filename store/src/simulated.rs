@@ -32,6 +32,7 @@ struct State {
     /// How many more changes succeed, if the power is about to fail.
     fuse: Option<u32>,
     syncs: Syncs,
+    unreadable: Option<usize>,
 }
 
 impl State {
@@ -103,6 +104,12 @@ impl SimulatedDisk {
         let content =
             |(path, file): (&PathBuf, &usize)| (path.clone(), state.files[*file].current.clone());
         state.names.iter().map(content).collect()
+    }
+
+    /// Fails every read of this file, as a bad sector does.
+    pub fn make_unreadable(&self, path: &Path) {
+        let mut state = self.0.lock();
+        state.unreadable = state.names.get(path).copied();
     }
 
     /// Changes a byte behind the back of whoever wrote it.
@@ -271,6 +278,9 @@ impl SimulatedFile {
 impl File for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let state = self.0.0.lock();
+        if state.unreadable == Some(self.1) {
+            return Err(rustix::io::Errno::IO.into());
+        }
         let rest = state.files[self.1].current.get(offset as usize..);
         let bytes = rest.and_then(|rest| rest.get(..buffer.len()));
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);

@@ -36,6 +36,7 @@ pub(super) enum Change {
 }
 
 impl Group {
+    /// Only then may one more replica be taken away.
     pub fn is_settled(&self) -> bool {
         let mut replicas = Vec::from_iter(self.members.iter().map(|member| member.replica));
         replicas.sort_unstable();
@@ -44,7 +45,7 @@ impl Group {
             && self
                 .members
                 .iter()
-                .all(|member| member.voter && !self.is_replaced(member))
+                .all(|member| member.voter && member.alive)
             && replicas.into_iter().eq(0..self.wanted)
     }
 
@@ -184,7 +185,8 @@ mod tests {
     #[test]
     fn a_wiped_replica_replaces_its_old_self_also_while_the_shard_cannot_grow() {
         let old = [(10, 'V'), (11, 'V'), (12, 'x')];
-        assert!(group(3, &old, &[]).is_settled() && !group(3, &old, &[22]).is_settled());
+        assert!(group(3, &[old[0], old[1], (12, 'v')], &[]).is_settled());
+        assert!(!group(3, &old, &[]).is_settled());
         assert_eq!(next(3, &old, &[22]), Some(Change::AddLearner(22, 2)));
         let learning = [old[0], old[1], old[2], (22, 'L')];
         assert_eq!(next(3, &learning, &[]), voters([10, 11, 22]));

@@ -1,6 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use halfmq_engine::Locator;
 use halfmq_protocol::replica::{SnapshotPart, SnapshotProgress};
@@ -16,6 +17,8 @@ use crate::open_copy::OpenCopy;
 use crate::replica::Replica;
 use crate::wire::{self, malformed};
 
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
 /// The next copy, while a snapshot fills it.
 pub(crate) struct Staging {
     session: u64,
@@ -24,6 +27,7 @@ pub(crate) struct Staging {
     side: SideStore,
     index: Arc<dyn Checkpoints>,
     progress: SnapshotProgress,
+    fed: Instant,
 }
 
 /// A whole snapshot, which waits for Raft to stop.
@@ -142,7 +146,12 @@ impl Staging {
                 ..SnapshotProgress::default()
             },
             path,
+            fed: Instant::now(),
         })
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.fed.elapsed() > ABANDONED_AFTER
     }
 
     fn resume_log(
@@ -160,6 +169,7 @@ impl Staging {
 
     /// Stores a part durably. Returns what is needed next, or None if the snapshot is whole.
     fn take(&mut self, part: SnapshotPart, last: LogId) -> io::Result<Option<SnapshotProgress>> {
+        self.fed = Instant::now();
         let progress = &mut self.progress;
         if part.answers.as_ref() != Some(progress) {
             return Ok(Some(progress.clone()));

@@ -73,6 +73,9 @@ pub(crate) async fn send(peer: &Peer, vote: Vote) -> io::Result<Vote> {
                     Err(malformed("vote"))
                 };
             }
+            if !source.can_follow(progress) {
+                return Err(malformed("progress"));
+            }
             if heard.replace(Instant::now()).is_none() {
                 let (from, to) = (progress.log_end, source.log_end);
                 tracing::info!(node_id = peer.node_id, from, to, "sending a snapshot");
@@ -103,6 +106,17 @@ impl Source {
             header,
             log_end,
         })
+    }
+
+    fn can_follow(&self, progress: &SnapshotProgress) -> bool {
+        let first = self.header.purged.map_or(0, |id| id.index + 1);
+        [
+            progress.side_end,
+            progress.log_start,
+            first,
+            progress.log_end,
+        ]
+        .is_sorted()
     }
 
     /// What the receiver needs next, or only a question if that is not known.

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use halfmq_engine::Locator;
 use halfmq_protocol::replica::request;
+use halfmq_replication::ReplicaOptions;
 use halfmq_replication::simulated::{Content, Fate, Rule, until};
 use halfmq_store::simulated::SimulatedDisk;
 
-use crate::shard::Shard;
+use crate::shard::{Shard, options};
 
 /// The message is in a sealed segment, which a start does not read.
 async fn with_an_old_message() -> (Shard, Rule, (Locator, Bytes)) {
@@ -211,4 +212,69 @@ async fn a_volume_that_is_put_back_to_an_earlier_state_rebuilds() {
 #[tokio::test]
 async fn a_volume_that_is_put_back_under_load_rebuilds() {
     assert_put_back_volume_rebuilds(true).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_is_known_to_have_lost_entries_elects_nobody_after_a_restart() {
+    let (mut shard, favoured) = Shard::of_three().await;
+    let (old_id, earlier) = (shard.replica(2).node_id(), shard.disk(2).backup());
+    shard.kill(1).await;
+    shard.send(5, 10).await;
+    shard.replace_disk(2, |_| earlier).await;
+    let replica = shard.boot(2).await;
+    until("it is told", || {
+        replica.report().problem.contains("acknowledged")
+    })
+    .await;
+
+    // Only replica 0 has the five messages now.
+    shard.kill(0).await;
+    let _ = replica.stop().await;
+    shard.kill(2).await;
+    drop(favoured);
+    let replica = shard.boot(2).await;
+    shard.boot(1).await;
+    shard
+        .throughout(6, || assert!(shard.leader().is_none()))
+        .await;
+
+    shard.boot(0).await;
+    until("it has a new id", || replica.node_id() != old_id).await;
+    shard.assert_heals(2).await;
+}
+
+#[tokio::test]
+async fn a_bad_sector_is_damage() {
+    let (mut shard, favoured, _) = with_an_old_message().await;
+    let old_id = shard.replica(2).node_id();
+    shard.kill(2).await;
+    let (oldest, _) = bodies(&shard.disk(2)).pop_first().unwrap();
+    shard.disk(2).make_unreadable(&oldest);
+    shard.boot(2).await;
+    drop(favoured);
+    assert_rebuilds(&mut shard, 2, old_id, &oldest).await;
+}
+
+#[tokio::test]
+async fn a_lone_replica_with_damage_goes_on_alone_when_it_should_grow() {
+    let (mut shard, _favoured) = Shard::start(ReplicaOptions {
+        replicas: 1,
+        ..options()
+    })
+    .await;
+    let (_, body) = shard.try_send(100).await.unwrap();
+    shard.send(6, 1000).await;
+    shard.replica(0).checkpoint().await.unwrap();
+    shard.kill(0).await;
+    flip_bit_of(&shard.disk(0), &body);
+    shard.set_replicas(3);
+    for place in 0..3 {
+        shard.boot(place).await;
+    }
+    let leader = shard.spell_of(0).await;
+    until("it sees the others", || leader.status().replicas.len() == 3).await;
+    shard
+        .throughout(4, || assert!(leader.holds() && !leader.status().settled))
+        .await;
+    shard.send(1, 10).await;
 }

@@ -98,3 +98,26 @@ async fn a_leader_whose_sync_hangs_gives_way_to_a_replica_whose_disk_works() {
     shard.disk(0).hold_log_syncs(false);
     shard.assert_heals(0).await;
 }
+
+#[tokio::test]
+async fn a_follower_without_room_for_its_snapshot_stops_no_messages() {
+    let (mut shard, favoured) = Shard::of_three().await;
+    shard.kill(2).await;
+    shard.expire_all_but(3, 100).await;
+    shard.disk(2).set_free_bytes(1 << 20);
+    shard.boot(2).await;
+    let is_shown = || {
+        shard
+            .leader()
+            .is_some_and(|it| it.1.status().replicas[2].disk_low)
+    };
+    until("the status shows it", is_shown).await;
+    shard.throughout(1, || {}).await;
+    shard.send(3, 10).await;
+
+    shard.disk(2).set_free_bytes(1 << 39);
+    until("it has room", || !shard.replica(2).report().disk_low).await;
+    send_until(&mut shard, Ok(())).await;
+    drop(favoured);
+    shard.assert_heals(2).await;
+}

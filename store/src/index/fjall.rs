@@ -11,7 +11,7 @@ use fjall::{Database, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode, Re
 use super::{Changes, Checkpoints};
 use crate::error::{At, Error, Result};
 use crate::format::{FileKind, SmallFile};
-use crate::fs::{Fs, RealFs};
+use crate::fs::{Fs, RealFs, is_bad_sector};
 
 const CACHE_BYTES: u64 = 16 << 20;
 const OPEN_FILES: usize = 256;
@@ -83,6 +83,15 @@ impl FjallCheckpoints {
         })
     }
 
+    fn unreadable(&self, error: fjall::Error) -> io::Error {
+        match &error {
+            fjall::Error::Storage(LsmError::Io(cause)) if is_bad_sector(cause) => {
+                Error::damaged(&self.path, 0, cause.to_string()).into()
+            }
+            _ => self.failed(error),
+        }
+    }
+
     fn failed(&self, error: fjall::Error) -> io::Error {
         let error = classify(&self.path, error);
         io::Error::new(error.kind(), format!("{}: {error}", self.path.display()))
@@ -134,7 +143,7 @@ impl Checkpoints for FjallCheckpoints {
             Some(snapshot) => snapshot.get(&self.rows, key),
             None => self.rows.get(key),
         };
-        let value = value.map_err(|error| self.failed(error))?;
+        let value = value.map_err(|error| self.unreadable(error))?;
         Ok(value.map(|value| value.to_vec()))
     }
 
@@ -149,7 +158,7 @@ impl Checkpoints for FjallCheckpoints {
             None => self.rows.range(from..to),
         };
         for row in rows {
-            let (key, value) = row.into_inner().map_err(|error| self.failed(error))?;
+            let (key, value) = row.into_inner().map_err(|error| self.unreadable(error))?;
             if !visit(&key, &value) {
                 break;
             }
