@@ -17,7 +17,7 @@ use anyhow::Context;
 use clap::{Parser, Subcommand};
 use tokio::runtime::{self, Runtime};
 
-use crate::commands::{config, group, receive, send, topic, tx};
+use crate::commands::{cluster, config, group, receive, send, topic, tx};
 
 /// A message broker for transactional messages that Apache RocketMQ clients can use
 #[derive(Parser)]
@@ -37,6 +37,8 @@ enum Command {
     Broker(serve::BrokerArgs),
     /// Run a nameserver of a cluster
     Nameserver(serve::NameserverArgs),
+    /// Show the shards and their replicas, and move leaders
+    Cluster(cluster::ClusterArgs),
     /// Create, list, describe and delete topics
     Topic(topic::TopicArgs),
     /// Create and list consumer groups
@@ -78,6 +80,7 @@ impl Command {
             Self::Standalone(args) => serve::standalone(args).await,
             Self::Broker(args) => serve::broker(args).await,
             Self::Nameserver(args) => serve::nameserver(args).await,
+            Self::Cluster(args) => cluster::run(args).await,
             Self::Topic(args) => topic::run(args).await,
             Self::Group(args) => group::run(args).await,
             Self::Send(args) => send::run(args).await,

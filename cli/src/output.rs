@@ -28,9 +28,19 @@ pub trait Row: Serialize {
 impl Format {
     /// Prints a table, or one JSON array.
     pub fn list<R: Row>(self, rows: &[R]) -> anyhow::Result<()> {
+        self.nested(&rows, R::HEADER, rows.iter().map(Row::cells))
+    }
+
+    /// Prints `value` as JSON, or the table that flattens it.
+    pub fn nested(
+        self,
+        value: &impl Serialize,
+        header: &[&str],
+        rows: impl Iterator<Item = Vec<String>>,
+    ) -> anyhow::Result<()> {
         match self {
-            Self::Table => line(&table(R::HEADER, rows.iter().map(Row::cells))),
-            Self::Json => line(&json(&rows)?),
+            Self::Table => line(&table(header, rows)),
+            Self::Json => line(&json(value)?),
         }
     }
 
@@ -141,6 +151,13 @@ pub fn age(unix_ms: u64) -> String {
         s @ ..86400 => format!("{}h{}m", s / 3600, s % 3600 / 60),
         s => format!("{}d{}h", s / 86400, s % 86400 / 3600),
     }
+}
+
+/// Rounded, in the units of the config file.
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).clamp(1, 4);
+    let unit = ["Ki", "Mi", "Gi", "Ti"][power as usize - 1];
+    format!("{:.1}{unit}", bytes as f64 / (1u64 << (10 * power)) as f64)
 }
 
 /// The start of `text`, short enough for a column.

@@ -1,5 +1,6 @@
 //! The client commands, one file each.
 
+pub mod cluster;
 pub mod config;
 pub mod group;
 pub mod receive;
