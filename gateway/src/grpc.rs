@@ -10,6 +10,7 @@ mod produce;
 mod routes;
 mod status;
 mod telemetry;
+mod undelivered;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use tonic::{Request, Response, Streaming};
 
 use self::caller::Caller;
 use self::status::{not_implemented, ok, split};
+pub(crate) use self::undelivered::Undelivered;
 use crate::Gateway;
 
 type Reply<T> = Result<Response<T>, tonic::Status>;
@@ -116,18 +118,24 @@ impl MessagingService for Messaging {
         request: Request<ReceiveMessageRequest>,
     ) -> Reply<Self::ReceiveMessageStream> {
         use receive_message_response::Content;
+        let group = request.get_ref().group.clone().unwrap_or_default().name;
         let received = async {
             let (caller, request) = Caller::of(request)?;
             self.0.receive(&caller, request).await
         };
         let (status, messages) = split(received.await);
+        let undelivered = Undelivered::new(&self.0, group, &messages);
         let status = status.into_iter().map(Content::Status);
         let now = Content::DeliveryTimestamp(std::time::SystemTime::now().into());
         let contents = status.chain(messages.into_iter().map(Content::Message));
         let response = |content| ReceiveMessageResponse {
             content: Some(content),
         };
-        stream_of(contents.chain([now]).map(response).collect())
+        let mut response = stream_of(contents.chain([now]).map(response).collect())?;
+        if let Some(undelivered) = undelivered {
+            response.extensions_mut().insert(undelivered);
+        }
+        Ok(response)
     }
 
     async fn ack_message(&self, request: Request<AckMessageRequest>) -> Reply<AckMessageResponse> {

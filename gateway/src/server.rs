@@ -1,6 +1,8 @@
 //! A node's ports, from binding to draining.
 
 mod accept;
+mod admission;
+mod budget;
 mod dialer;
 mod http;
 mod limits;
@@ -21,8 +23,11 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+use tower::layer::layer_fn;
+use tower::util::MapRequestLayer;
 
 use self::accept::Security;
+use self::admission::Admission;
 pub use self::dialer::Dialer;
 use self::http::Probes;
 use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES, SizedMessaging};
@@ -118,6 +123,7 @@ impl Node {
         );
         tokio::spawn(until_stopped().run_until_cancelled_owned(probes.clone().serve(http)));
         tokio::spawn(until_stopped().run_until_cancelled_owned(config.clone().follow()));
+        tokio::spawn(until_stopped().run_until_cancelled_owned(probes.budgets.clone().keep_time()));
         if let Some(tls) = tls.clone() {
             tokio::spawn(until_stopped().run_until_cancelled_owned(tls.follow()));
         }
@@ -155,15 +161,22 @@ impl Node {
 
         report(&self.health, &self.probes, false).await;
         let health = tonic_health::server::HealthService::from_health_reporter(self.health.clone());
+        let health = tonic_health::pb::health_server::HealthServer::new(health);
         let messaging = SizedMessaging::new(Messaging(self.gateway.clone()));
         let admin = AdminServer::new(AdminService(self.gateway.clone()));
         let routes = Routes::new(messaging)
             .add_service(admin.max_decoding_message_size(MAX_OTHER_REQUEST_BYTES))
-            .add_service(tonic_health::pb::health_server::HealthServer::new(health));
+            .add_service(health.max_decoding_message_size(MAX_OTHER_REQUEST_BYTES));
+        let budgets = self.probes.budgets.clone();
         let clients = Server::builder()
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(CLIENT_PING))
             .http2_keepalive_timeout(Some(CLIENT_PING))
+            .layer(MapRequestLayer::new(accept::with_remote_addr))
+            .layer(layer_fn(move |inner| Admission {
+                budgets: budgets.clone(),
+                inner,
+            }))
             .add_routes(routes)
             .serve_with_incoming_shutdown(
                 accept::incoming(grpc, limits.grpc, accept::self_signed()?, draining.clone()),
@@ -183,6 +196,7 @@ impl Node {
                 .http2_keepalive_timeout(Some(CLUSTER_PING))
                 .initial_stream_window_size(CLUSTER_WINDOW_BYTES)
                 .initial_connection_window_size(CLUSTER_WINDOW_BYTES)
+                .layer(MapRequestLayer::new(accept::with_remote_addr))
                 .add_routes(cluster_routes)
                 .serve_with_incoming_shutdown(
                     accept::incoming(cluster, limits.cluster, security, draining.clone()),

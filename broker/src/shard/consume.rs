@@ -1,5 +1,7 @@
 //! Long polls, acknowledgements and changes of invisibility.
 
+mod room;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+use self::room::ReadBudget;
 use super::Shard;
 use super::failure::{OrFail, ToFailure};
 use super::ids::Receipt;
@@ -25,6 +28,7 @@ pub(super) struct Consumers {
     leases: Mutex<Leases>,
     arrivals: Mutex<HashMap<TopicId, Arc<Notify>>>,
     polls: Semaphore,
+    reads: ReadBudget,
 }
 
 impl Default for Consumers {
@@ -33,6 +37,7 @@ impl Default for Consumers {
             leases: Mutex::default(),
             arrivals: Mutex::default(),
             polls: Semaphore::new(MAX_POLLS),
+            reads: ReadBudget::default(),
         }
     }
 }
@@ -77,10 +82,14 @@ impl Shard {
             .or_default()
             .clone();
         loop {
+            let Some(mut room) = self.consumers.reads.reserve(deadline).await else {
+                return Ok(Received::default());
+            };
             // Listening starts before looking, so that nothing arrives unnoticed in between.
             let arrival = arrivals.notified();
             let now_ms = self.now_ms();
             let mut taken = self.take(&wanted, now_ms)?;
+            room.shrink_to(taken.bytes);
             let skipped = std::mem::take(&mut taken.skipped).into_iter();
             let skips = Vec::from_iter(skipped.map(|(subscription, offsets)| {
                 self.leader.propose(&Command::Ack {
@@ -88,7 +97,8 @@ impl Shard {
                     offsets,
                 })
             }));
-            let deliveries = self.deliver(&taken, &request.tags).await?;
+            let mut deliveries = self.deliver(&taken, &request.tags).await?;
+            room.tie_to(&mut deliveries);
             let available = request.max_messages == 0 && taken.left_some;
             if available || !deliveries.is_empty() {
                 return Ok(Received {

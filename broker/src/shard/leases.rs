@@ -37,7 +37,7 @@ pub(super) struct Taken {
     pub unfinished: bool,
     /// The pass ended at a matching message that there was no room for.
     pub left_some: bool,
-    bytes: u64,
+    pub bytes: u64,
     scanned: usize,
 }
 

@@ -6,9 +6,11 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::task::AtomicWaker;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
@@ -17,6 +19,7 @@ use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
+use tonic::codegen::http;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use super::tls::{ClusterTls, provider};
@@ -32,10 +35,51 @@ impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 
 pub(super) struct Connection {
     transport: Pin<Box<dyn Transport>>,
-    peer: SocketAddr,
+    peer: Peer,
     /// The bytes of the greeting that are still to come, and their deadline.
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
     _slot: OwnedSemaphorePermit,
+}
+
+/// The other end of a connection. Every request has it among its extensions.
+#[derive(Clone)]
+pub(super) struct Peer {
+    pub address: SocketAddr,
+    line: Arc<Line>,
+}
+
+#[derive(Default)]
+struct Line {
+    is_cut: AtomicBool,
+    /// The task that runs the connection.
+    task: AtomicWaker,
+}
+
+impl Peer {
+    /// Fails the connection's next read or write. Returns false if that was done already.
+    pub fn disconnect(&self) -> bool {
+        let was_cut = self.line.is_cut.swap(true, Ordering::SeqCst);
+        self.line.task.wake();
+        !was_cut
+    }
+
+    fn check(&self, context: &Context<'_>) -> io::Result<()> {
+        self.line.task.register(context.waker());
+        match self.line.is_cut.load(Ordering::SeqCst) {
+            true => Err(io::ErrorKind::ConnectionAborted.into()),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Makes tonic's `remote_addr` work.
+pub(super) fn with_remote_addr<B>(mut request: http::Request<B>) -> http::Request<B> {
+    let info = TcpConnectInfo {
+        local_addr: None,
+        remote_addr: request.extensions().get().map(|peer: &Peer| peer.address),
+    };
+    request.extensions_mut().insert(info);
+    request
 }
 
 #[derive(Clone)]
@@ -87,7 +131,10 @@ pub(super) fn incoming(
                     Ok(transport) => {
                         let connection = Connection {
                             transport,
-                            peer,
+                            peer: Peer {
+                                address: peer,
+                                line: Arc::default(),
+                            },
                             greeting: Some((GREETING_BYTES, Box::pin(sleep(HANDSHAKE_TIMEOUT)))),
                             _slot: slot,
                         };
@@ -121,13 +168,10 @@ async fn open(
 }
 
 impl Connected for Connection {
-    type ConnectInfo = TcpConnectInfo;
+    type ConnectInfo = Peer;
 
-    fn connect_info(&self) -> TcpConnectInfo {
-        TcpConnectInfo {
-            local_addr: None,
-            remote_addr: Some(self.peer),
-        }
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
     }
 }
 
@@ -137,6 +181,7 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        self.peer.check(context)?;
         let before = buffer.filled().len();
         let read = self.transport.as_mut().poll_read(context, buffer);
         if let Some((missing, deadline)) = &mut self.greeting {
@@ -157,6 +202,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.peer.check(context)?;
         self.transport.as_mut().poll_write(context, bytes)
     }
 
@@ -165,6 +211,7 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.peer.check(context)?;
         self.transport.as_mut().poll_write_vectored(context, slices)
     }
 
@@ -173,10 +220,12 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.peer.check(context)?;
         self.transport.as_mut().poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.peer.check(context)?;
         self.transport.as_mut().poll_shutdown(context)
     }
 }

@@ -11,10 +11,12 @@ use prometheus::{IntGauge, Registry, TEXT_FORMAT, TextEncoder};
 use tokio_stream::StreamExt;
 
 use super::accept::{Connection, Incoming};
+use super::admission::Budgets;
 use crate::LiveConfig;
 
 pub(super) struct Probes {
     pub registry: Registry,
+    pub budgets: Arc<Budgets>,
     ready: AtomicBool,
     config: Arc<LiveConfig>,
     config_in_force: IntGauge,
@@ -35,6 +37,7 @@ impl Probes {
             prometheus::process_collector::ProcessCollector::for_self(),
         ))?;
         Ok(Arc::new(Self {
+            budgets: Budgets::new(&registry)?,
             registry,
             ready: AtomicBool::new(false),
             config,
@@ -90,6 +93,7 @@ async fn metrics(State(probes): State<Arc<Probes>>) -> Response {
     let _turn = probes.scraping.lock().await;
     let (_, refused) = probes.config.status();
     probes.config_in_force.set(refused.is_none().into());
+    probes.budgets.publish();
     let registry = probes.registry.clone();
     let encode = move || TextEncoder::new().encode_to_string(&registry.gather());
     match tokio::task::spawn_blocking(encode).await {

@@ -10,7 +10,7 @@ use tonic::server::NamedService;
 use crate::grpc::Messaging;
 
 /// Well above the body limit, so that a body somewhat too large is refused in RocketMQ's terms.
-const MAX_SEND_BYTES: usize = 16 << 20;
+pub(super) const MAX_SEND_BYTES: usize = 16 << 20;
 pub(super) const MAX_OTHER_REQUEST_BYTES: usize = 512 << 10;
 /// Kept for the store, which stops the broker if it cannot open a file.
 const RESERVED_FILES: u64 = 512;

@@ -3,8 +3,8 @@
 use halfmq::client::{Client, Error, Receipt};
 use halfmq_protocol::admin::{
     CreateTopicRequest, DescribeTopicRequest, GetNodeRequest, GetTransactionRequest,
-    ListTransactionsRequest, Node, SettleAction, SettleTransactionRequest, Topic, Transaction,
-    TransactionState,
+    ListGroupsRequest, ListTransactionsRequest, Node, SettleAction, SettleTransactionRequest,
+    Topic, Transaction, TransactionState,
 };
 
 use super::{TOPIC, eventually};
@@ -21,6 +21,16 @@ pub async fn create_topic(client: &Client, name: &str) {
     };
     let topic = client.admin(request, async |api, r| api.create_topic(r).await);
     topic.await.unwrap();
+}
+
+pub async fn await_groups(client: &Client, count: usize) {
+    eventually("the groups to exist", async || {
+        let list = client.admin(ListGroupsRequest {}, async |api, r| {
+            api.list_groups(r).await
+        });
+        list.await.unwrap().groups.len() == count
+    })
+    .await;
 }
 
 pub async fn topic(client: &Client) -> Topic {

@@ -6,6 +6,7 @@ mod node;
 pub mod pki;
 pub mod promises;
 pub mod proxy;
+pub mod raw;
 
 use std::time::Duration;
 

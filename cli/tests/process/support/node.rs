@@ -126,6 +126,14 @@ impl Node {
         self.process.as_mut().unwrap().try_wait().unwrap()
     }
 
+    /// The most bytes that the process has had resident.
+    pub fn peak_memory(&self) -> u64 {
+        let pid = self.process.as_ref().unwrap().id();
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
+        words.nth(1).unwrap().parse::<u64>().unwrap() << 10
+    }
+
     /// `port` is `grpc`, `http` or `cluster`.
     pub fn address(&self, port: &str) -> SocketAddr {
         self.ready[port].as_str().unwrap().parse().unwrap()

@@ -1,0 +1,127 @@
+//! Replies that are charged until the socket has taken them, and refusals.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use halfmq_protocol::rocketmq::{self, Code, HeartbeatResponse};
+use http_body::{Body as _, Frame};
+use prost::Message;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::http::{HeaderMap, HeaderValue, Response, header};
+
+use super::Method;
+use crate::grpc::Undelivered;
+use crate::server::accept::Peer;
+use crate::server::budget::{Budget, Hold, Transfer};
+
+pub(super) const NO_ROOM: &str =
+    "this node has too many bytes of replies that wait for their readers; retry";
+/// A reply is handed over in pieces, so that its progress shows.
+const PIECE_BYTES: usize = 64 << 10;
+
+/// Encodes the whole reply at once, which frees the shard's budget however slowly the client reads.
+pub(super) async fn charge(
+    response: Response<Body>,
+    method: Method,
+    budget: &Arc<Budget>,
+    peer: &Peer,
+) -> Response<Body> {
+    let (mut head, mut body) = response.into_parts();
+    let undelivered = head.extensions.remove::<Undelivered>();
+    if body.is_end_stream() {
+        return Response::from_parts(head, body);
+    }
+    let mut reply = Encoded::default();
+    while let Some(frame) = std::future::poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await {
+        match frame.map(Frame::into_data) {
+            Ok(Ok(data)) => reply.data.push_back(data),
+            Ok(Err(trailers)) => reply.trailers = trailers.into_trailers().ok(),
+            Err(status) => return status.into_http(),
+        }
+    }
+    let mut hold = budget.hold();
+    if !hold.grow_for_reply(reply.data.iter().map(Bytes::len).sum()) {
+        drop((reply, body));
+        if let Some(undelivered) = undelivered {
+            undelivered.give_back().await;
+        }
+        return refusal(method, NO_ROOM);
+    }
+    reply.charge = Some(Arc::new(Charge {
+        _hold: hold,
+        transfer: budget.transfer(peer),
+    }));
+    Response::from_parts(head, Body::new(reply))
+}
+
+pub(super) fn refusal(method: Method, why: &str) -> Response<Body> {
+    if !method.is_rocketmq {
+        return Status::resource_exhausted(why).into_http();
+    }
+    // Every response has its status in field 1, so this one decodes as any of them.
+    let status = Some(rocketmq::Status {
+        code: Code::TooManyRequests.into(),
+        message: why.to_owned(),
+    });
+    let message = HeartbeatResponse { status }.encode_to_vec();
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let mut response = Response::new(Body::new(Encoded {
+        data: [framed.into()].into(),
+        trailers: Some(HeaderMap::from_iter([(Status::GRPC_STATUS, 0.into())])),
+        charge: None,
+    }));
+    let grpc = HeaderValue::from_static("application/grpc");
+    response.headers_mut().insert(header::CONTENT_TYPE, grpc);
+    response
+}
+
+struct Charge {
+    _hold: Hold,
+    transfer: Transfer,
+}
+
+/// Carries the charge into HTTP/2's buffers, where it outlives the body.
+struct Piece {
+    bytes: Bytes,
+    _charge: Arc<Charge>,
+}
+
+impl AsRef<[u8]> for Piece {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+#[derive(Default)]
+struct Encoded {
+    data: VecDeque<Bytes>,
+    trailers: Option<HeaderMap>,
+    charge: Option<Arc<Charge>>,
+}
+
+impl http_body::Body for Encoded {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(mut bytes) = self.data.pop_front() else {
+            return Poll::Ready(self.trailers.take().map(Frame::trailers).map(Ok));
+        };
+        if bytes.len() > PIECE_BYTES {
+            self.data.push_front(bytes.split_off(PIECE_BYTES));
+        }
+        if let Some(charge) = &self.charge {
+            charge.transfer.moved();
+            let _charge = charge.clone();
+            bytes = Bytes::from_owner(Piece { bytes, _charge });
+        }
+        Poll::Ready(Some(Ok(Frame::data(bytes))))
+    }
+}
