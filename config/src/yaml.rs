@@ -64,6 +64,14 @@ fn reword(text: &str, error: &Error, path: &serde_path_to_error::Path) -> Config
             ..ConfigError::new("this line is indented with a tab, which YAML forbids; use spaces")
         };
     }
+    if let Some(index) = text.lines().position(has_false_space) {
+        return ConfigError {
+            line: Some(index as u64 + 1),
+            ..ConfigError::new(
+                "this line has a no-break or wide space, as text copied from a web page may; retype its spaces",
+            )
+        };
+    }
     let path = path.to_string();
     // "." is the root, and "?" a key that could not be read.
     let key = Some(path.trim_end_matches(['.', '?'])).filter(|key| !key.is_empty());
@@ -82,6 +90,16 @@ fn reword(text: &str, error: &Error, path: &serde_path_to_error::Path) -> Config
 fn is_indented_with_tab(line: &str) -> bool {
     let content = line.trim_start();
     line.starts_with('\t') && !content.is_empty() && !content.starts_with('#')
+}
+
+/// In the indentation or after the key, where it looks like YAML's own space and is not.
+fn has_false_space(line: &str) -> bool {
+    let is_false = |c: char| c.is_whitespace() && !c.is_ascii();
+    let content = line.trim_start_matches([' ', '-']);
+    let value = content
+        .split_once(':')
+        .filter(|_| !content.starts_with('#'));
+    content.starts_with(is_false) || value.is_some_and(|(_, value)| value.starts_with(is_false))
 }
 
 fn problem(error: &Error) -> String {

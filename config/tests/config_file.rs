@@ -279,6 +279,14 @@ fn errors_name_line_key_cause_and_cure() {
             "log:\n  level: info\n\tformat: json",
             "line 3: this line is indented with a tab",
         ),
+        (
+            "log:\n  level:\u{a0}info",
+            "line 2: this line has a no-break",
+        ),
+        (
+            "log:\n\u{a0} level: info",
+            "line 2: this line has a no-break",
+        ),
         ("dataDir: ''", "line 1: dataDir: is empty"),
         (
             "autoCreate: {groups: maybe}",
