@@ -10,6 +10,7 @@ mod decisions;
 mod lifecycle;
 mod refusals;
 mod reload;
+mod replicas;
 mod retention;
 mod shards;
 mod support;

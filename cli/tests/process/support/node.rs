@@ -178,19 +178,22 @@ impl Node {
 
     /// The one series with this name and these labels.
     pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
+        let values = self.series(name, labels).await;
+        assert_eq!(values.len(), 1, "the series {name}{labels:?}");
+        values[0]
+    }
+
+    pub async fn series(&self, name: &str, labels: &[(&str, &str)]) -> Vec<u64> {
         let (_, text) = self.http("/metrics").await;
-        let values: Vec<f64> = text
-            .lines()
+        text.lines()
             .filter(|line| line.split(['{', ' ']).next() == Some(name))
             .filter(|line| {
                 let has =
                     |(key, value): &(&str, &str)| line.contains(&format!("{key}=\"{value}\""));
                 labels.iter().all(has)
             })
-            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
-            .collect();
-        assert_eq!(values.len(), 1, "series {name}{labels:?} in:\n{text}");
-        values[0] as u64
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() as u64)
+            .collect()
     }
 
     pub async fn topic_metric(&self, name: &str) -> u64 {
