@@ -2,13 +2,15 @@
 
 # The suites share the processors and the build directory, so they take turns.
 .NOTPARALLEL:
-.PHONY: test test-rust test-python test-java test-pods lint lint-rust lint-shell lint-python lint-chart \
-	e2e e2e-dashboard e2e-pods e2e-install bench bench-pending debug static binaries
+.PHONY: test test-rust test-faults test-python test-java test-pods lint lint-rust lint-shell lint-python lint-chart \
+	e2e e2e-dashboard e2e-pods e2e-install e2e-faults e2e-mutants soak bench bench-pending \
+	debug debug-faults static binaries
 
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TRIPLE = $(shell rustc --print host-tuple)
 DEBUG_BIN = $(TARGET_DIR)/debug/halfmq
 STATIC_DIR = $(TARGET_DIR)/$(TRIPLE)/release
+STATIC_BUILD = RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --target $(TRIPLE)
 
 VENV := .cache/venv
 PYTHON ?= python3
@@ -19,10 +21,13 @@ e2e-pods: IMAGES ?= source
 FILES = git ls-files --cached --others --exclude-standard
 SHELL_SCRIPTS = $(shell $(FILES) '*.sh'; $(FILES) -z | xargs -0 grep -slE '^.!/.*(ba)?sh$$')
 
-test: test-rust test-python test-java test-pods
+test: test-rust test-faults test-python test-java test-pods
 
 test-rust:
 	cargo test --workspace --locked
+
+test-faults: debug-faults
+	e2e/with-tools ip -- "$(TARGET_DIR)/debug/halfmq-faults" short
 
 test-python: debug $(VENV)/installed
 	HALFMQ_BIN="$(DEBUG_BIN)" $(VENV)/bin/pytest e2e/clients $(PYTEST_ARGS)
@@ -50,7 +55,13 @@ lint-python: $(VENV)/installed
 lint-chart:
 	e2e/with-tools helm -- helm lint --strict charts/halfmq-operator
 
-e2e: e2e-dashboard e2e-pods e2e-install
+e2e: e2e-faults e2e-mutants e2e-dashboard e2e-pods e2e-install
+
+e2e-faults: debug-faults
+	e2e/with-tools ip faketime mkfs.ext4 -- "$(TARGET_DIR)/debug/halfmq-faults" long
+
+e2e-mutants: debug-faults
+	e2e/with-tools ip -- e2e/faults/mutants/run
 
 e2e-dashboard:
 	e2e/with-tools npm -- npm --prefix e2e/dashboard install-ci-test
@@ -61,6 +72,11 @@ e2e-pods: $(VENV)/installed
 e2e-install:
 	CARGO_TARGET_DIR="$(TARGET_DIR)" e2e/check-install
 
+# The load must come from a release build too. It shares its dependencies with `static`.
+soak:
+	$(STATIC_BUILD) --bin halfmq --bin halfmq-faults
+	e2e/with-tools ip -- "$(STATIC_DIR)/halfmq-faults" soak $(SOAK_ARGS)
+
 bench: static
 	HALFMQ_BIN="$(STATIC_DIR)/halfmq" e2e/bench/compare
 
@@ -70,9 +86,12 @@ bench-pending: static
 debug:
 	cargo build --workspace --locked --bin halfmq
 
+debug-faults:
+	cargo build --workspace --locked --bin halfmq --bin halfmq-faults
+
 # The one release build, which images and benchmarks share. The Dockerfile uses the same flags.
 static:
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --bin halfmq --bin halfmq-operator --target $(TRIPLE)
+	$(STATIC_BUILD) --bin halfmq --bin halfmq-operator
 
 # Stripped copies, for the Dockerfile's `binaries` build context.
 binaries: static

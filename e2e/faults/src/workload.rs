@@ -20,7 +20,7 @@ pub use self::connection::{Answer, Check, Connection, Received, shard_of};
 pub use self::producer::Half;
 use self::producer::Intent;
 pub use self::read_back::read_back;
-use crate::history::{Awaited, History, Key, Time};
+use crate::history::{Awaited, Decision, History, Key, Time};
 
 /// Create these before the workload starts. Halves go to the first, plain messages to the second.
 pub const TOPICS: [&str; 2] = ["orders", "notes"];
@@ -130,6 +130,12 @@ impl<C: Connection> Workload<C> {
     /// In the order of their answers.
     pub fn commits<T>(&self, read: impl FnOnce(&[Commit]) -> T) -> T {
         read(&self.shared.commits.lock())
+    }
+
+    /// Has checks of a scenario's own half answered with `decision`, in place of "unknown".
+    pub fn intend(&self, half: &Half, decision: Decision) {
+        let intent = Intent::Decided(half.id.clone(), decision);
+        self.shared.intents.lock().insert(half.key, intent);
     }
 
     /// Closes or reopens the streams that checks come on.

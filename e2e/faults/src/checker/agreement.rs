@@ -6,6 +6,9 @@ use super::{Findings, View};
 use crate::history::{ReadBack, State};
 
 pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
+    for difference in &view.facts.stored_differences {
+        found.broken(difference);
+    }
     for pair in view.replicas.windows(2) {
         let (earlier, later) = (&pair[0], &pair[1]);
         let ended = view.facts.retention_ended;

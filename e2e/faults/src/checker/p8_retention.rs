@@ -17,7 +17,7 @@ pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
         for transaction in &message.transactions {
             if let Some(at) = transaction.not_found.filter(|&at| outlived(at))
                 && !transaction.surely_decided()
-                && transaction.commit.possible + transaction.rollback.possible == 1
+                && !facts.may_have_expired(transaction.decided_from(), at)
             {
                 found.lost(
                     key,

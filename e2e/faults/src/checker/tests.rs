@@ -347,6 +347,9 @@ fn a_half_in_two_states_or_none_is_seen() {
 #[test]
 fn replicas_that_differ_are_seen() {
     breaks(Agreement, |facts| {
+        facts.stored_differences.push("entry 7".into())
+    });
+    breaks(Agreement, |facts| {
         facts.read_backs[1].copies[1].place.queue = 1
     });
     breaks(Agreement, |facts| facts.read_backs[1].listing.truncate(1));

@@ -277,6 +277,8 @@ pub struct Facts {
     pub retention_ended: Option<Time>,
     pub clock_error: Duration,
     pub peak_memory_bytes: u64,
+    /// Found by comparing the replicas' files.
+    pub stored_differences: Vec<String>,
     pub read_backs: Vec<ReadBack>,
 }
 

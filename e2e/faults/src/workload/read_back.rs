@@ -47,7 +47,11 @@ async fn read(
     let begun = history.now();
     from.create_group(group).await?;
     let topics = (0..TOPICS.len() as u8).flat_map(|topic| [topic; READERS_PER_TOPIC]);
-    let copies = try_join_all(topics.map(|topic| drain(history, from, topic, group))).await?;
+    let mut copies = try_join_all(topics.map(|topic| drain(history, from, topic, group))).await?;
+    // A receive can come back empty if a shard is slow, as it may be under all those readers.
+    for topic in 0..TOPICS.len() as u8 {
+        copies.push(drain(history, from, topic, group).await?);
+    }
 
     let before = gauges(from).await?;
     let listing = from.list(TransactionState::Unspecified).await?;
