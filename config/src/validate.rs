@@ -38,6 +38,18 @@ fn sizes(config: &Config) -> Result<(), ConfigError> {
             bytes.map_or(Ok(()), |n| size::check(n, &limits::DISK_SIZE)),
         )?;
     }
+    // Otherwise a segment would go as soon as it is sealed, and the newest messages with it.
+    let least = 2 * storage.segment_size;
+    if let Some(bytes) = config.retention_size.filter(|bytes| *bytes < least) {
+        return Err(ConfigError::at(
+            "retentionSize",
+            format!(
+                "{} is less than two log segments; use at least {}, or a smaller storage.segmentSize",
+                size::format(bytes),
+                size::format(least)
+            ),
+        ));
+    }
     Ok(())
 }
 

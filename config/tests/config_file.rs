@@ -287,6 +287,10 @@ fn errors_name_line_key_cause_and_cure() {
             "log:\n\u{a0} level: info",
             "line 2: this line has a no-break",
         ),
+        (
+            "retentionSize: 100Mi",
+            "line 1: retentionSize: 100Mi is less than two log segments; use at least 128Mi",
+        ),
         ("dataDir: ''", "line 1: dataDir: is empty"),
         (
             "autoCreate: {groups: maybe}",
