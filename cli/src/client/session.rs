@@ -10,6 +10,7 @@ use halfmq_protocol::rocketmq::{
     ClientType, HeartbeatRequest, Language, NotifyClientTerminationRequest, Publishing, Resource,
     Settings, TelemetryCommand, Ua,
 };
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
@@ -27,6 +28,8 @@ pub struct Session {
     /// A client that has already sent halves can be checked before its Settings are answered.
     early_checks: VecDeque<Check>,
     _heartbeats: AbortOnDropHandle<()>,
+    /// Ends our side. Dropping `commands` alone leaves the stream open while the client lives.
+    _outbound: DropGuard,
 }
 
 impl Session {
@@ -58,8 +61,10 @@ impl Session {
             pub_sub: Some(role),
             ..Default::default()
         };
+        let dropped = CancellationToken::new();
+        let outbound = dropped.clone().drop_guard();
         let (commands, early_checks) = client
-            .within(REQUEST_TIMEOUT, handshake(client, settings))
+            .within(REQUEST_TIMEOUT, handshake(client, settings, dropped))
             .await?;
         let heartbeat = HeartbeatRequest {
             group: group.clone(),
@@ -71,6 +76,7 @@ impl Session {
             commands,
             early_checks,
             _heartbeats: AbortOnDropHandle::new(tokio::spawn(beat(client.clone(), heartbeat))),
+            _outbound: outbound,
         })
     }
 
@@ -104,6 +110,7 @@ impl Session {
 async fn handshake(
     client: &Client,
     settings: Settings,
+    dropped: CancellationToken,
 ) -> Result<(Streaming<TelemetryCommand>, VecDeque<Check>)> {
     let first = TelemetryCommand {
         status: None,
@@ -111,6 +118,7 @@ async fn handshake(
     };
     // The server takes the end of our side for the end of the session.
     let outbound = stream::iter([first]).chain(stream::pending());
+    let outbound = outbound.take_until(dropped.cancelled_owned());
     let request = client.request_without_deadline(outbound);
     let mut commands = client.reply(client.messaging().telemetry(request)).await?;
     let mut early_checks = VecDeque::new();

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fastrand::Rng;
-use halfmq_protocol::admin::{CreateTopicRequest, TopicType};
+use halfmq_protocol::admin::{CreateTopicRequest, TopicType, Transaction};
 
 use super::client::Client;
 use super::cluster::{Cluster, hosts};
@@ -240,14 +240,18 @@ impl Run {
         Ok(())
     }
 
-    /// The first state that the cluster reports.
-    pub async fn state(&mut self, half: &Half) -> Result<State> {
-        let lookup = async |_: &mut Cluster| match self.clients[1].lookup(&half.id).await {
-            Err(Failure::Unknown) => None,
-            found => Some(found.ok().as_ref().and_then(State::of)),
+    /// The first answer that the cluster gives.
+    pub async fn lookup(&mut self, half: &Half) -> Result<Transaction> {
+        let lookup = async |_: &mut Cluster| {
+            let found = self.clients[1].lookup(&half.id).await;
+            (found != Err(Failure::Unknown)).then_some(found.ok())
         };
-        let state = self.cluster.until("a lookup", lookup).await?;
-        state.with_context(|| format!("{half:?} is not found"))
+        let found = self.cluster.until("a lookup", lookup).await?;
+        found.with_context(|| format!("{half:?} is not found"))
+    }
+
+    pub async fn state(&mut self, half: &Half) -> Result<State> {
+        State::of(&self.lookup(half).await?).context("a transaction has no state")
     }
 
     /// Waits until a consumer has received the half's message, and its ack was answered OK.
@@ -265,6 +269,6 @@ impl Run {
                 .map(drop)
         };
         let consumed = self.cluster.until("a message to be consumed", acked).await;
-consumed.with_context(|| format!("{:?}", self.history.facts().message(half.key)))
+        consumed.with_context(|| format!("{:?}", self.history.facts().message(half.key)))
     }
 }

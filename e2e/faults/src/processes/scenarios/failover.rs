@@ -13,7 +13,7 @@ use crate::processes::client::Client;
 use crate::processes::cluster::Cluster;
 use crate::processes::nemesis::Fault::{self, *};
 use crate::processes::run::Run;
-use crate::workload::{Connection, Half, TOPICS};
+use crate::workload::{Connection, Half, PATIENCE, TOPICS};
 
 /// How long a node gets to give a wrong answer.
 const CHANCE: Duration = Duration::from_secs(1);
@@ -91,15 +91,14 @@ pub async fn election_mid_transaction(run: &mut Run) -> Result<()> {
         }
         run.decide(&decided, Commit, Ok(())).await?;
         ensure!(
-            run.state(&checked).await? == State::Pending,
+            run.lookup(&checked).await?.checks == 0,
             "an outage cost checks"
         );
         run.workload.intend(&checked, Commit);
         run.workload.listen(true);
         run.consumed(&decided).await?;
         run.consumed(&checked).await?;
-        let lookup = async |_: &mut Cluster| run.clients[0].lookup(&checked.id).await.ok();
-        let found = run.cluster.until("a lookup", lookup).await?;
+        let found = run.lookup(&checked).await?;
         ensure!(
             found.decider() == Decider::Check,
             "no check settled {found:?}"
@@ -241,12 +240,20 @@ pub async fn lost_replies(run: &mut Run) -> Result<()> {
     let (history, client) = (run.history.clone(), run.cluster.client(gateway).await?);
     run.cluster.network.cut(&[leader], &[gateway])?;
     let kill_once_done = async {
-        let sent = Half {
-            key: plain,
-            id: String::new(),
+        let witness = &run.clients[1];
+        let stored = async |_: &mut Cluster| {
+            let batch = witness.receive(TOPICS[1], "witness", PATIENCE).await.ok()?;
+            batch
+                .into_iter()
+                .find(|it| it.message_id == plain.message_id())
         };
-        run.consumed(&half).await?;
-        run.consumed(&sent).await?;
+        run.cluster.until("the send to take effect", stored).await?;
+        let committed = async |_: &mut Cluster| {
+            State::of(&witness.lookup(&half.id).await.ok()?).filter(|it| *it == State::Committed)
+        };
+        run.cluster
+            .until("the commit to take effect", committed)
+            .await?;
         run.cluster.brokers[0][target.leader].kill()?;
         anyhow::Ok(run.history.now())
     };

@@ -10,7 +10,7 @@ use crate::processes::cluster::{Cluster, hosts, voter_id};
 use crate::processes::damage::{Damage, files};
 use crate::processes::nemesis::Fault;
 use crate::processes::run::Run;
-use crate::workload::{Connection, Half};
+use crate::workload::{Half, PATIENCE};
 
 /// Time for several elections.
 const ELECTIONS: Duration = Duration::from_secs(6);
@@ -221,8 +221,7 @@ pub async fn failed_sync(run: &mut Run) -> Result<()> {
 /// How far ahead of the true time the leader stamps a half.
 async fn seconds_ahead(run: &mut Run) -> Result<f64> {
     let half = run.half().await?;
-    let lookup = async |_: &mut Cluster| run.clients[0].lookup(&half.id).await.ok();
-    let stored_ms = run.cluster.until("a lookup", lookup).await?.stored_ms;
+    let stored_ms = run.lookup(&half).await?.stored_ms;
     Ok(stored_ms as f64 / 1000.0 - SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64())
 }
 
@@ -255,7 +254,7 @@ pub async fn clock_jumps(run: &mut Run) -> Result<()> {
     run.cluster.brokers[0][target.leader].set_clock(30)?;
     run.cluster.brokers[0][target.follower].set_clock(-YEAR)?;
     run.cluster.transfer(0, target.leader).await?;
-    let deadline = Instant::now() + crate::workload::PATIENCE;
+    let deadline = Instant::now() + PATIENCE;
     while seconds_ahead(run).await? < 15.0 {
         ensure!(
             Instant::now() < deadline,
