@@ -34,7 +34,7 @@ pub struct Options {
     pub seed: u64,
     /// Each has one message under way.
     pub producers: usize,
-    /// For each topic.
+    /// Of transactions. Plain messages are few, and get one consumer if these get any.
     pub consumers: usize,
     /// The mean wait of a producer between messages.
     pub pause: Duration,
@@ -111,9 +111,10 @@ impl<C: Connection> Workload<C> {
         let producers = (turns.by_ref().take(shared.options.producers))
             .map(|it| producer::produce(shared.clone(), it, seeds.fork()))
             .collect();
-        let consumers = (0..shared.options.consumers * TOPICS.len())
+        let topics = std::iter::repeat_n(0, shared.options.consumers);
+        let consumers = (topics.chain((shared.options.consumers > 0).then_some(1)))
             .zip(turns)
-            .map(|(n, it)| consumer::consume(shared.clone(), it, (n % TOPICS.len()) as u8))
+            .map(|(topic, it)| consumer::consume(shared.clone(), it, topic))
             .collect();
         let checkers = (connections.iter())
             .map(|it| producer::answer_checks(shared.clone(), it.clone()))

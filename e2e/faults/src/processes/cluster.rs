@@ -16,7 +16,6 @@ use super::network::{Host, Network};
 use super::node::{CLUSTER_PORT, GRPC_PORT, Node};
 use super::volume::{self, Volume};
 use crate::history::Rules;
-use crate::workload::PATIENCE;
 
 pub const NAMESERVERS: usize = 2;
 /// Outlasts any run.
@@ -33,6 +32,8 @@ pub struct Setup {
     pub volume: volume::Kind,
     pub fake_clocks: bool,
     pub rules: Rules,
+    /// The longest wait for anything.
+    pub patience: Duration,
 }
 
 pub struct Cluster {
@@ -161,7 +162,8 @@ impl Cluster {
         what: &str,
         mut probe: impl AsyncFnMut(&mut Self) -> Option<T>,
     ) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let patience = self.setup.patience;
+        let deadline = Instant::now() + patience;
         loop {
             if let Some(result) = probe(self).await {
                 return Ok(result);
@@ -169,7 +171,7 @@ impl Cluster {
             self.inspect_nodes()?;
             if Instant::now() > deadline {
                 bail!(
-                    "waited {PATIENCE:?} for {what}: {:?}",
+                    "waited {patience:?} for {what}: {:?}",
                     self.statuses().await
                 );
             }
@@ -179,14 +181,17 @@ impl Cluster {
 
     /// Waits for a broker that is meant to end.
     pub async fn exit_of(&mut self, shard: usize, replica: usize) -> Result<ExitStatus> {
-        let (node, deadline) = (&mut self.brokers[shard][replica], Instant::now() + PATIENCE);
+        let (node, deadline) = (
+            &mut self.brokers[shard][replica],
+            Instant::now() + self.setup.patience,
+        );
         while Instant::now() < deadline {
             match node.ended() {
                 Some(status) => return Ok(status),
                 None => sleep(POLL).await,
             }
         }
-        bail!("{} did not end in {PATIENCE:?}", node.name)
+        bail!("{} did not end", node.name)
     }
 
     pub fn inspect_nodes(&mut self) -> Result<()> {

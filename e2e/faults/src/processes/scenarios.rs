@@ -14,6 +14,7 @@ use super::cluster::Setup;
 use super::run::Run;
 use super::{soak, volume};
 use crate::history::Rules;
+use crate::workload::PATIENCE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Suite {
@@ -49,6 +50,7 @@ impl Scenario {
             volume: volume::Kind::Directory,
             fake_clocks: false,
             rules: Rules::default(),
+            patience: PATIENCE,
         };
         self.adjustments
             .iter()
@@ -88,7 +90,9 @@ fn fake_clocks(setup: &mut Setup) {
     setup.fake_clocks = true;
 }
 
-fn large_segments(setup: &mut Setup) {
+/// Under full load, copying a replica takes a while.
+fn much_data(setup: &mut Setup) {
+    setup.patience *= 4;
     setup.segment_bytes = 8 << 20;
 }
 
@@ -127,5 +131,5 @@ scenarios! {
     Long "disk-filled-by-sends" full_disk::filled_by_sends, [small_disks];
     Long "disk-filled-by-sends-alone" full_disk::filled_by_sends, [small_disks, one_replica];
     Long "disk-freed-by-retention" full_disk::freed_by_retention, [small_disks, brief_retention];
-    Soak "soak" soak::soak, [two_shards, room_for_five, large_segments];
+    Soak "soak" soak::soak, [two_shards, room_for_five, much_data];
 }

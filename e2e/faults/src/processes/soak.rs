@@ -33,7 +33,7 @@ impl Targets {
 pub fn load(seed: u64) -> Options {
     Options {
         producers: 256,
-        consumers: 4,
+        consumers: 12,
         pause: Duration::ZERO,
         unusual_per_mille: 5,
         large_body_bytes: 2 << 10,
