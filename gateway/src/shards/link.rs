@@ -71,23 +71,32 @@ impl Link {
             };
             let ended = tokio::select! {
                 ended = self.converse(&dialer, &address) => ended,
-                _ = moves.changed() => Ok(()),
-            };
-            if self.connected.swap(false, Ordering::Relaxed) {
-                self.calls.rewind();
-                reported = false;
-            }
-            if let Err(error) = ended {
-                if !std::mem::replace(&mut reported, true) {
-                    let error = cluster_error(&error);
-                    tracing::warn!(shard, address, error, "shard is unreachable");
+                _ = moves.changed() => {
+                    reported &= !self.disconnect();
+                    continue;
                 }
-                let _ = tokio::time::timeout(RETRY, moves.changed()).await;
+            };
+            reported &= !self.disconnect();
+            if !std::mem::replace(&mut reported, true) {
+                match ended.map_err(|error| cluster_error(&error)) {
+                    Ok(()) => tracing::info!(shard, address, "shard's leader has stepped down"),
+                    Err(error) => tracing::warn!(shard, address, error, "shard is unreachable"),
+                }
             }
+            let _ = tokio::time::timeout(RETRY, moves.changed()).await;
         }
     }
 
-    /// Returns only with the reason why the connection ended.
+    /// Returns whether it was connected.
+    fn disconnect(&self) -> bool {
+        let was_connected = self.connected.swap(false, Ordering::Relaxed);
+        if was_connected {
+            self.calls.rewind();
+        }
+        was_connected
+    }
+
+    /// Returns when the connection ends: with success if the leader ended it.
     async fn converse(&self, dialer: &Dialer, address: &str) -> anyhow::Result<()> {
         let (batches, outbound) = mpsc::channel(1);
         let hello = Some(self.hello.clone());
@@ -152,7 +161,7 @@ impl Link {
                 self.producers.deliver(check, receipts);
             }
         }
-        anyhow::bail!("its broker no longer leads it")
+        Ok(())
     }
 }
 
