@@ -51,12 +51,10 @@ impl shard_server::Shard for LinkService {
         let shard = self.0.shard();
         let shard = shard.ok_or_else(|| Status::unavailable("that broker does not lead it"))?;
         let cluster = &shard.config.get().cluster;
-        if !hello.is_some_and(|h| {
-            (&h.cluster, h.shard, h.shards) == (&cluster.name, cluster.shard, cluster.shards)
-        }) {
+        if !hello.is_some_and(|h| (&h.cluster, h.shard) == (&cluster.name, cluster.shard)) {
             return Err(Status::failed_precondition(format!(
-                "this is shard {} of {} in the cluster {}",
-                cluster.shard, cluster.shards, cluster.name
+                "this is shard {} of the cluster {}",
+                cluster.shard, cluster.name
             )));
         }
         let (port, checks) = shard.open_check_port();

@@ -63,7 +63,8 @@ impl Brokers {
     /// Returns whether that changed anything.
     fn admit(&mut self, stream: u64, new: Registration) -> Result<bool, Status> {
         let Cluster { name, shards, .. } = &self.cluster;
-        if new.cluster != *name || new.shards != *shards || new.shard >= *shards {
+        // The counts may differ: while shards are added, old and new replicas must find each other.
+        if new.cluster != *name || new.shard >= *shards {
             return Err(Status::failed_precondition(format!(
                 "this nameserver serves the cluster {name} of {shards} shards; \
                  give every node the same cluster.name and cluster.shards"
@@ -71,6 +72,14 @@ impl Brokers {
         }
         if self.registered.get(&stream) == Some(&new) {
             return Ok(false);
+        }
+        if new.shards != *shards && !self.registered.contains_key(&stream) {
+            tracing::warn!(
+                address = new.address,
+                theirs = new.shards,
+                ours = shards,
+                "a broker has another cluster.shards; unless shards are being added, correct that"
+            );
         }
         if self.others(stream, new.shard).count() >= MAX_BROKERS_PER_SHARD {
             let message = format!(

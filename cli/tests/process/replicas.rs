@@ -83,6 +83,27 @@ fn transfer<'a>(shard: &'a str, to: &'a str) -> [&'a str; 6] {
 }
 
 #[tokio::test]
+async fn nodes_that_restart_one_by_one_with_more_shards_keep_the_shard_serving() {
+    let mut shard = Shard::unchecked().await;
+    let half = send_half(&shard.nameserver.client().await, "before").await;
+    shard.settings["cluster"]["shards"] = json!(2);
+    for replica in (0..3).rev() {
+        let broker = &mut shard.brokers[replica];
+        assert!(broker.terminate().await.success());
+        broker.configure(shard.settings.clone());
+        broker.start().await;
+        eventually("it is ready", async || {
+            broker.http("/readyz").await.0 == 200
+        })
+        .await;
+        shard.healthy().await;
+    }
+    let client = shard.nameserver.client().await;
+    client.decide(&half, Commit).await.unwrap();
+    assert_eq!(visible(&client).await, ["before"]);
+}
+
+#[tokio::test]
 async fn status_shows_each_replica_and_fails_without_a_leader() {
     let mut shard = Shard::unchecked().await;
     let status = shard.healthy().await;

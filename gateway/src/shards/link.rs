@@ -36,7 +36,6 @@ impl Link {
             hello: Hello {
                 cluster: cluster.name.clone(),
                 shard,
-                shards: cluster.shards,
             },
             leader: watch::Sender::new(None),
             connected: AtomicBool::new(false),

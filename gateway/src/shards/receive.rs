@@ -74,11 +74,11 @@ impl Poll<'_> {
     }
 
     /// Also watches the shards that are away, whose links hold the look until they are back.
-    /// Fails only if no shard could be served from.
+    /// With nothing to deliver, it fails if a shard refused, or if all were away.
     async fn take_first_arrival(&self) -> Result<Received, Failure> {
         let watch = |shard| self.watch(shard);
         let mut watches = FuturesUnordered::from_iter((0..self.shards.count()).map(watch));
-        let (mut served, mut failure) = (false, None);
+        let (mut served, mut failures) = (false, Vec::new());
         let mut limit = self.deadline + STRAGGLER_GRACE;
         while let Ok(Some((shard, seen))) = timeout_at(limit, watches.next()).await {
             match seen {
@@ -87,20 +87,18 @@ impl Poll<'_> {
                     // Another consumer was faster.
                     Ok(None) if Instant::now() < self.end => watches.push(watch(shard)),
                     Ok(None) => served = true,
-                    Err(why) => failure = Some(why),
+                    Err(why) => failures.push(why),
                 },
                 Some(Ok(false)) => served = true,
-                Some(Err(why)) => failure = Some(why),
+                Some(Err(why)) => failures.push(why),
                 None => {}
             }
             if served {
                 limit = limit.min(Instant::now() + STRAGGLER_GRACE);
             }
         }
-        match failure {
-            Some(failure) if !served => Err(failure),
-            _ => Ok(Received::default()),
-        }
+        failures.retain(|failure| !served || failure.fault() != Fault::Unavailable);
+        failures.pop().map_or_else(|| Ok(Received::default()), Err)
     }
 
     /// Whether the shard has messages within the poll time. None if it is away at the end.
