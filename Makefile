@@ -3,7 +3,7 @@
 # The suites share the processors and the build directory, so they take turns.
 .NOTPARALLEL:
 .PHONY: test test-rust test-faults test-python test-java test-pods lint lint-rust lint-shell lint-python lint-chart \
-	e2e e2e-dashboard e2e-pods e2e-install e2e-faults e2e-mutants soak bench bench-pending \
+	e2e e2e-dashboard e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak bench bench-pending \
 	debug debug-faults static binaries
 
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
@@ -55,10 +55,15 @@ lint-python: $(VENV)/installed
 lint-chart:
 	e2e/with-tools helm -- helm lint --strict charts/halfmq-operator
 
-e2e: e2e-faults e2e-mutants e2e-dashboard e2e-pods e2e-install
+e2e: e2e-faults e2e-simulation e2e-mutants e2e-dashboard e2e-pods e2e-install
 
 e2e-faults: debug-faults
 	e2e/with-tools ip faketime mkfs.ext4 -- "$(TARGET_DIR)/debug/halfmq-faults" long
+
+# `cargo test` has played seed 0.
+e2e-simulation:
+	HALFMQ_TEST_SEED=$${HALFMQ_TEST_SEED:-1} HALFMQ_TEST_CASES=$${HALFMQ_TEST_CASES:-3} \
+		cargo test --workspace --locked --test simulation
 
 e2e-mutants: debug-faults
 	e2e/with-tools ip -- e2e/faults/mutants/run

@@ -76,7 +76,7 @@ struct Due<'a> {
 }
 
 impl Shard {
-    pub(crate) async fn run_checks(self: Arc<Self>) {
+    pub async fn run_checks(self: Arc<Self>) {
         while let Ok(more) = self.check_round().await {
             if !more {
                 let _ = tokio::time::timeout(TICK, self.checker.wake.notified()).await;

@@ -27,6 +27,7 @@ use tonic::service::Routes;
 
 pub use crate::checks::{CheckPort, SILENCE_FREES_SLOT_MS, SLOTS_PER_PRODUCER};
 use crate::leadership::Leadership;
+pub use crate::metrics::collector as shard_metrics;
 use crate::registration::Registrant;
 pub use crate::shard::Shard;
 

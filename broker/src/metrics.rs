@@ -131,7 +131,7 @@ struct ShardCollector {
     described: Families,
 }
 
-pub(crate) fn collector(replica: &Arc<Replica>) -> prometheus::Result<Box<dyn Collector>> {
+pub fn collector(replica: &Arc<Replica>) -> prometheus::Result<Box<dyn Collector>> {
     Ok(Box::new(ShardCollector {
         replica: Arc::downgrade(replica),
         described: Families::new()?,

@@ -87,7 +87,7 @@ impl SimulatedDisk {
         self.0.lock().syncs.delay = delay;
     }
 
-    /// Makes syncs of the log's segments wait, until this is undone or the disk fails.
+    /// Makes syncs of new log entries wait, until this is undone or the disk fails.
     pub fn hold_log_syncs(&self, held: bool) {
         self.0.lock().syncs.held_for_segments = held;
     }
@@ -269,7 +269,9 @@ struct SimulatedFile(SimulatedDisk, usize);
 impl SimulatedFile {
     fn is_held(&self) -> bool {
         let state = self.0.0.lock();
+        let Content { current, synced } = &state.files[self.1];
         state.syncs.held_for_segments
+            && current.len() > synced.len()
             && state.fuse != Some(0)
             && state.segments().any(|file| file == self.1)
     }

@@ -54,7 +54,7 @@ impl Shard {
         Ok(())
     }
 
-    pub(crate) async fn run_retention(self: Arc<Self>) {
+    pub async fn run_retention(self: Arc<Self>) {
         let (mut since_cut, mut since_measured) = (Duration::ZERO, Duration::ZERO);
         loop {
             tokio::time::sleep(TICK).await;
