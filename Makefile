@@ -4,7 +4,7 @@
 .NOTPARALLEL:
 .PHONY: test test-rust test-faults test-python test-java test-pods lint lint-rust lint-shell lint-python lint-chart \
 	e2e e2e-dashboard e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak bench bench-pending \
-	debug debug-faults static binaries
+	debug debug-faults static binaries java-classpath
 
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TRIPLE = $(shell rustc --print host-tuple)
@@ -35,7 +35,7 @@ test-python: debug $(VENV)/installed
 test-java: debug
 	HALFMQ_BIN="$(DEBUG_BIN)" e2e/with-tools javac mvn -- mvn -B -f e2e/clients/java/pom.xml test
 
-test-pods: $(VENV)/installed
+test-pods: $(VENV)/installed java-classpath
 	e2e/k8s/with-cluster $(IMAGES) $(VENV)/bin/pytest e2e/pods -m 'not slow' $(PYTEST_ARGS)
 
 lint: lint-shell lint-python lint-chart lint-rust
@@ -71,7 +71,7 @@ e2e-mutants: debug-faults
 e2e-dashboard:
 	e2e/with-tools npm -- npm --prefix e2e/dashboard install-ci-test
 
-e2e-pods: $(VENV)/installed
+e2e-pods: $(VENV)/installed java-classpath
 	e2e/k8s/with-cluster $(IMAGES) $(VENV)/bin/pytest e2e/pods -m 'slow or images' $(PYTEST_ARGS)
 
 e2e-install:
@@ -101,6 +101,10 @@ static:
 # Stripped copies, for the Dockerfile's `binaries` build context.
 binaries: static
 	install -D --strip --target-directory .cache/binaries "$(STATIC_DIR)/halfmq" "$(STATIC_DIR)/halfmq-operator"
+
+# The pod tests run the Java client without Maven, as the local cluster has no route out.
+java-classpath:
+	e2e/with-tools javac mvn -- mvn -B -q -f e2e/clients/java/pom.xml test-compile dependency:build-classpath
 
 $(VENV)/installed: e2e/requirements.txt
 	$(PYTHON) -m venv $(VENV)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from unittest import mock
 
 import pytest
@@ -10,7 +10,7 @@ import pytest
 from kube import TIMEOUT_FLAG, Namespace, helm, kubectl
 from monitoring import start_prometheus
 from nodes import REPO
-from resources import CLUSTER
+from resources import CLUSTER, policy, topic
 
 # On import, the client opens a log file under $HOME/logs.
 with mock.patch.dict(os.environ, HOME=str(REPO / ".cache")):
@@ -23,11 +23,16 @@ with mock.patch.dict(os.environ, HOME=str(REPO / ".cache")):
     )
     from rocketmq.v5.util import Misc
 
+    from drivers import Java, Python
+    from load import Load
+    from sdk import Checker
+
 # Otherwise the client finds its own address by connecting a UDP socket to a public one.
 Misc._Misc__LOCAL_IP = "127.0.0.1"
 
 NAMESPACE_PREFIX = f"halfmq-e2e-{secrets.token_hex(3)}-"
 RELEASE = "halfmq-e2e"
+CHART = str(REPO / "charts/halfmq-operator")
 live_namespaces = []
 
 
@@ -92,10 +97,34 @@ def operator(operator_namespace):
         f"--set=images.{target}={registry or 'localhost'}/halfmq-{target}:test"
         for target in ("broker", "nameserver", "operator")
     ]
-    chart = str(REPO / "charts/halfmq-operator")
     where = ["--namespace", operator_namespace.name]
-    helm("install", RELEASE, chart, *where, *values, "--wait", TIMEOUT_FLAG)
+    helm("install", RELEASE, CHART, *where, *values, "--wait", TIMEOUT_FLAG)
     return operator_namespace
+
+
+@pytest.fixture
+def set_chart_values(operator):
+    """Upgrades the release, once, for the length of a test."""
+    flags = ["--namespace", operator.name, "--wait", TIMEOUT_FLAG]
+    with ExitStack() as stack:
+
+        def upgrade(*values):
+            helm("upgrade", RELEASE, CHART, *flags, "--reuse-values", "--set", ",".join(values))
+            stack.callback(helm, "rollback", RELEASE, *flags)
+
+        yield upgrade
+
+
+@pytest.fixture
+def report(capsys):
+    """Prints measured times. No test asserts them, as they depend on the machine."""
+
+    def show(fault, seconds):
+        times = ", ".join(f"{client} {taken:.2f} s" for client, taken in seconds.items())
+        with capsys.disabled():
+            print(f"\nfrom when {fault} to the next acknowledged commit: {times}")
+
+    return show
 
 
 @pytest.fixture
@@ -127,9 +156,11 @@ class Clients:
     def __init__(self, stack):
         self.stack = stack
 
+    def _endpoint(self, namespace):
+        return self.stack.enter_context(namespace.dial(f"{CLUSTER}-nameserver", 8081))
+
     def _configuration(self, namespace):
-        endpoint = self.stack.enter_context(namespace.dial(f"{CLUSTER}-nameserver", 8081))
-        return ClientConfiguration(endpoint, Credentials())
+        return ClientConfiguration(self._endpoint(namespace), Credentials())
 
     def _start(self, client):
         client.startup()
@@ -143,6 +174,20 @@ class Clients:
         subscription = {topic: FilterExpression()}
         configuration = self._configuration(namespace)
         return self._start(SimpleConsumer(configuration, "billing", subscription, await_duration=1))
+
+    def loads(self, namespace, java=True):
+        """Starts a load from each client, on topics of their own that are checked often."""
+        names = ["load-python", "load-java"]
+        often = policy("load", topics=names, interval="2s", maxChecks=1000)
+        namespace.apply_and_wait(*map(topic, names), often)
+        answers = {}
+        producer = self.producer(namespace, names[0], Checker(answers))
+        drivers = [Python(names[0], producer, self.consumer(namespace, names[0]), answers)]
+        if java:
+            drivers.append(Java(names[1], self._endpoint(namespace)))
+            self.stack.callback(drivers[-1].close)
+            drivers[-1].call("ready")
+        return [self.stack.enter_context(closing(Load(driver))) for driver in drivers]
 
 
 @pytest.fixture

@@ -4,6 +4,11 @@ from kube import Object
 
 CLUSTER = "shop"
 BROKER_POD = f"{CLUSTER}-shard-0-0"
+NAMESERVER = f"deployment/{CLUSTER}-nameserver"
+
+
+def broker_pod(replica: int) -> str:
+    return f"{CLUSTER}-shard-0-{replica}"
 
 
 def _resource(kind: str, name: str, spec: Object) -> Object:

@@ -3,15 +3,18 @@
 import json
 import re
 import time
+from functools import partial
 
 import pytest
 from rocketmq import TransactionResolution
 from rocketmq.v5.exception import ClientException
 
+from faults import killed, needs_the_node
 from kube import CommandError
 from nodes import REPO
 from polling import until_equal
-from resources import BROKER_POD, CLUSTER, cluster, policy, topic
+from replicas import fail_over, stopped
+from resources import BROKER_POD, CLUSTER, broker_pod, cluster, policy, topic
 from sdk import Checker, contents, drain, send_half
 
 COMMIT = TransactionResolution.COMMIT
@@ -29,7 +32,7 @@ def shop(module_namespace):
     early = ["topic/orders", "transactioncheckpolicy/orders"]
     for reference in early:
         until_equal(lambda r=reference: shop.ready_condition(r).get("status"), "False")
-    shop.apply(cluster(nameservers=2))
+    shop.apply(cluster(nameservers=2, replicas=3))
     shop.wait_until_ready(f"brokercluster/{CLUSTER}", *early)
     return shop
 
@@ -69,7 +72,7 @@ def test_halves_are_committed_rolled_back_checked_and_parked(prometheus, shop, c
 
 
 def test_prometheus_scrapes_every_pod(prometheus, shop):
-    until_equal(lambda: prometheus.total("up", namespace=shop.name), 3)
+    until_equal(lambda: prometheus.total("up", namespace=shop.name), 5)
     reloaded = "halfmq_config_last_reload_successful"
     assert prometheus.total(reloaded, namespace=shop.name, pod=BROKER_POD) == 1
 
@@ -108,6 +111,8 @@ def test_every_query_of_the_dashboard_has_something_to_show(prometheus, shop, cl
 
     assert all(panel["targets"] for panel in dashboard["panels"])
     until_equal(flat_panels, [])
+    sums = {p["title"]: filled(p["targets"][0]["expr"]) for p in dashboard["panels"]}
+    assert [prometheus.value(sums[title]) for title in ("Parked", "Conflicted")] == [1, 1]
     menus = {v["name"]: v["query"] for v in dashboard["templating"]["list"] if v["type"] == "query"}
     assert set(menus) == {"namespace", "topic"}
     for name, query in menus.items():
@@ -131,7 +136,7 @@ def test_a_policy_edit_reaches_a_pending_half_with_no_restart(shop, clients):
     assert shop.pod_lives() == pods
 
 
-def test_deleting_the_broker_pod_loses_no_pending_half(prometheus, shop, clients):
+def test_deleting_every_broker_pod_loses_no_pending_half(prometheus, shop, clients):
     def outcome(name):
         labels = {"namespace": shop.name, "topic": "payments", "outcome": name}
         return prometheus.total("halfmq_transactions_total", **labels)
@@ -148,8 +153,8 @@ def test_deleting_the_broker_pod_loses_no_pending_half(prometheus, shop, clients
     )
     pending = sorted((half.transaction_id, 0) for half in to_commit + to_roll_back + to_check)
 
-    shop.kubectl("delete", "pod", BROKER_POD)
-    until_equal(lambda: [reaches_every_shard(shop, pod) for pod in shop.all("pods")], [True] * 3)
+    shop.kubectl("delete", "pod", *map(broker_pod, range(3)))
+    until_equal(lambda: [reaches_every_shard(shop, pod) for pod in shop.all("pods")], [True] * 5)
 
     assert shop.transactions(BROKER_POD, "payments", "pending") == pending
     assert contents(drain(consumer, 1)) == contents([early.message])
@@ -160,3 +165,17 @@ def test_deleting_the_broker_pod_loses_no_pending_half(prometheus, shop, clients
     shop.apply(policy("payments", timeout="1s"))
     until_equal(lambda: (outcome("committed"), outcome("rolled_back")), (21, 10))
     assert contents(drain(consumer, 20)) == contents([h.message for h in to_commit + to_check])
+
+
+@needs_the_node
+def test_clients_carry_on_when_the_leader_is_killed(prometheus, operator, shop, clients, report):
+    shop.wait_until_ready(f"brokercluster/{CLUSTER}")
+    loads = clients.loads(shop)
+    with stopped(operator):
+        report("the leader was killed", fail_over(shop, loads, killed))
+
+    # Three replicas and two leaders have seen these, and the sum counts each once.
+    for load in loads:
+        labels = {"namespace": shop.name, "topic": load.driver.topic, "outcome": "committed"}
+        total = partial(prometheus.total, "halfmq_transactions_total", **labels)
+        until_equal(total, len(load.committed))

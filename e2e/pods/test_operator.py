@@ -89,7 +89,7 @@ def test_volumes_and_data_outlive_their_cluster(namespace, clients):
     (volume,) = volumes()
 
     namespace.kubectl("delete", "brokercluster", CLUSTER)
-    until_equal(lambda: namespace.all(f"pods,{CHILD_KINDS}", "-l", OURS), [])
+    until_equal(lambda: namespace.all(f"pods,secrets,{CHILD_KINDS}", "-l", OURS), [])
     until_equal(lambda: verdict(namespace, "topic/orders"), ("False", "ClusterNotFound"))
     assert volumes() == [volume]
 
@@ -161,7 +161,7 @@ def applies():
 
 def test_an_idle_operator_writes_nothing(operator, namespace):
     def versions():
-        objects = namespace.all(f"{HALFMQ_KINDS},{CHILD_KINDS},pods")
+        objects = namespace.all(f"{HALFMQ_KINDS},{CHILD_KINDS},pods,secrets")
         ours = [e for e in namespace.all("events") if e["reportingComponent"] == "halfmq-operator"]
         return {
             (o["kind"], o["metadata"]["name"], o["metadata"]["resourceVersion"])
