@@ -40,6 +40,9 @@ struct Args {
     /// How many scenarios run at once
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     jobs: u8,
+    /// Keeps the logs and data of scenarios that pass, too
+    #[arg(long)]
+    keep: bool,
     #[command(flatten)]
     soak: soak::Targets,
     /// This process is the inside of a sandbox, with this directory for its files
@@ -86,7 +89,7 @@ async fn dispatch(args: Args) -> Result<()> {
         return Run::play(chosen[0], binary, dir, seed, args.soak).await;
     }
 
-    let runs = stream::iter(chosen).map(|it| supervise(it, &binary, seed, args.soak));
+    let runs = stream::iter(chosen).map(|it| supervise(it, &binary, seed, &args));
     let results: Vec<_> = runs.buffer_unordered(args.jobs.into()).collect().await;
     let passed = results.into_iter().collect::<Result<Vec<bool>>>()?;
     let failed = passed.iter().filter(|passed| !**passed).count();
@@ -95,12 +98,7 @@ async fn dispatch(args: Args) -> Result<()> {
 }
 
 /// Runs one scenario in a sandbox, and returns whether it passed.
-async fn supervise(
-    scenario: &Scenario,
-    binary: &Path,
-    seed: u64,
-    soak: soak::Targets,
-) -> Result<bool> {
+async fn supervise(scenario: &Scenario, binary: &Path, seed: u64, args: &Args) -> Result<bool> {
     let name = scenario.name;
     if let Some(obstacle) = sandbox::obstacle(scenario.setup().volume.needs_root()) {
         println!("{name} DID NOT RUN: {obstacle}");
@@ -113,7 +111,7 @@ async fn supervise(
     let mut command = sandbox::command()?;
     command
         .args([name, "--seed", &seed.to_string()])
-        .args(soak.to_args());
+        .args(args.soak.to_args());
     command
         .arg("--binary")
         .arg(binary)
@@ -136,7 +134,10 @@ async fn supervise(
             "ok {name}, {seconds} s, seed {seed}. {}",
             summary.unwrap_or_default()
         );
-        std::fs::remove_dir_all(dir)?;
+        match args.keep {
+            true => println!("   its logs and data are in {}", dir.display()),
+            false => std::fs::remove_dir_all(dir)?,
+        }
     } else {
         println!(
             "{output}FAILED {name}, {seconds} s. Logs and data are in {}",

@@ -56,14 +56,14 @@ pub async fn soak(run: &mut Run) -> Result<()> {
         done += 1;
         loop {
             run.progress(100).await?;
-            let facts = run.history.facts();
-            acknowledged = facts
+            acknowledged = run
+                .history
+                .facts()
                 .messages
                 .iter()
                 .filter(|it| it.half && it.sends.ok.is_some())
                 .count();
             let due = transactions * done.min(faults) / faults.max(1);
-            drop(facts);
             match due.checked_sub(acknowledged) {
                 Some(missing @ 1..) => run.progress(missing * 3 / 4).await?,
                 _ => break,
