@@ -61,7 +61,6 @@ impl ReplicaOptions {
         let heartbeat_ms = self.heartbeat.as_millis() as u64;
         let config = openraft::Config {
             heartbeat_interval: heartbeat_ms,
-            heartbeat_min_interval: Some(heartbeat_ms),
             election_timeout_min: 4 * heartbeat_ms,
             election_timeout_max: self.lease().as_millis() as u64,
             // A replica that comes back from a partition must not depose a working leader.

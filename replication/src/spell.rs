@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use halfmq_engine::Command;
-use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -39,6 +39,7 @@ pub(crate) async fn run(copy: Arc<OpenCopy>, current: Current) -> io::Result<()>
         tokio::select! {
             () = leader.ended() => {}
             () = leader.watch() => {}
+            () = leader.renew_lease() => {}
             () = leader.govern() => {}
         }
         leader.ended.cancel();
@@ -117,6 +118,24 @@ impl Leader {
                 tracing::warn!("the followers' disks sync and this one does not");
                 self.resign().await;
                 moved = Instant::now();
+            }
+        }
+    }
+
+    /// Raft ignores the answer to a heartbeat once the next is due, so on a slow link or a starved
+    /// machine an idle leader would lose its lease again and again. An entry's answer always counts.
+    async fn renew_lease(&self) {
+        let options = &self.copy.context.options;
+        loop {
+            tokio::time::sleep(options.heartbeat / 3).await;
+            let is_due = self.copy.metrics(|m| {
+                let is_old = m
+                    .last_quorum_acked
+                    .is_some_and(|at| at.elapsed() > options.lease() / 3);
+                is_old && m.membership_config.voter_ids().count() > 1
+            });
+            if is_due {
+                let _ = self.copy.raft.write_blank().await;
             }
         }
     }
