@@ -1,6 +1,6 @@
 //! Who leads, from when, and until when.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use halfmq_protocol::replica::{Ballot, LogId, Vote, reply, request};
@@ -245,4 +245,31 @@ async fn a_shard_goes_on_when_the_successor_dies_during_the_handover() {
         shard.boot(2).await;
         shard.assert_heals(2).await;
     }
+}
+
+#[tokio::test]
+async fn an_idle_leader_stays_when_no_heartbeat_is_answered_in_time() {
+    let (shard, _favoured) = Shard::of_three().await;
+    // A heartbeat is a conversation that never carries an entry.
+    let _late = shard.watch(
+        |carrying: &mut BTreeSet<u64>, message| match message.content {
+            Content::Request(request::Kind::Append(append)) if !append.entries.is_empty() => {
+                carrying.insert(message.conversation);
+                Fate::Pass
+            }
+            Content::Reply(reply::Kind::Matched(_))
+                if !carrying.contains(&message.conversation) =>
+            {
+                Fate::Hold
+            }
+            _ => Fate::Pass,
+        },
+    );
+    let idle_from = shard.elected().await.status().committed_index;
+    until("one spell has renewed its lease ten times", || {
+        shard.leader().is_some_and(|(_, leader)| {
+            leader.status().committed_index >= idle_from.max(leader.epoch()) + 10
+        })
+    })
+    .await;
 }
