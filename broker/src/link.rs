@@ -51,7 +51,7 @@ impl shard_server::Shard for LinkService {
         let shard = self.0.shard();
         let shard = shard.ok_or_else(|| Status::unavailable("that broker does not lead it"))?;
         let cluster = &shard.config.get().cluster;
-        if !hello.is_some_and(|h| (&h.cluster, h.shard) == (&cluster.name, cluster.shard)) {
+        if hello.is_none_or(|h| (&h.cluster, h.shard) != (&cluster.name, cluster.shard)) {
             return Err(Status::failed_precondition(format!(
                 "this is shard {} of the cluster {}",
                 cluster.shard, cluster.name
