@@ -132,7 +132,6 @@ impl Leader {
             .filter(|report| may_add && membership.get_node(&report.node_id).is_none());
         Group {
             leader: m.id,
-            leader_is_cut_off: context.cut_off.load(Ordering::Relaxed),
             wanted: context.wanted_replicas(),
             unfinished: membership.get_joint_config().get(1).cloned(),
             committed: membership.log_id() == m.committed_membership_config.log_id(),

@@ -16,7 +16,6 @@ use crate::leader::Leader;
 use crate::open_copy::OpenCopy;
 use crate::options::ReplicaOptions;
 use crate::snapshot::{Install, Staging};
-use crate::state_machine::ShardEngine;
 use crate::{spell, supervisor};
 
 pub(crate) enum Standing {
@@ -87,9 +86,8 @@ impl Replica {
         }
     }
 
-    pub(crate) fn leader_epoch(&self) -> Option<u64> {
-        let own = self.leader().map(|leader| leader.epoch());
-        own.or_else(|| self.other_leader().map(|report| report.epoch))
+    pub(crate) fn knows_a_leader(&self) -> bool {
+        self.leader().is_some() || self.other_leader().is_some()
     }
 
     /// The report of the other replica that leads, as far as this one knows.
@@ -151,12 +149,6 @@ impl Replica {
             Standing::Closed(why) => report.problem = why.clone(),
         }
         report
-    }
-
-    /// Looks at what it has applied, in any role. None while its data is not open.
-    pub fn inspect<T>(&self, look: impl FnOnce(&mut ShardEngine) -> T) -> Option<T> {
-        let copy = self.open_copy()?;
-        Some(look(&mut copy.files.state.applied.lock().engine))
     }
 
     /// Checkpoints now, and deletes the files that retention has freed.

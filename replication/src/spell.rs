@@ -21,7 +21,6 @@ pub(crate) type Current = watch::Sender<Option<Arc<Leader>>>;
 /// Publishes each spell in `current`, until the copy closes.
 pub(crate) async fn run(copy: Arc<OpenCopy>, current: Current) -> io::Result<()> {
     while let Some(leader) = copy.closing.run_until_cancelled(begin(&copy)).await {
-        let leader = leader?;
         let (term, epoch) = (leader.term(), leader.epoch());
         tracing::info!(term, epoch, "leading the shard");
         leader.heed_members();
@@ -57,7 +56,7 @@ pub(crate) async fn run(copy: Arc<OpenCopy>, current: Current) -> io::Result<()>
 
 /// Waits until Raft makes this replica the leader, and an entry of its own is applied. All earlier
 /// entries then are too, so it can answer for every one of them.
-async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
+async fn begin(copy: &Arc<OpenCopy>) -> Arc<Leader> {
     let (raft, context) = (&copy.raft, &copy.context);
     let mut server = raft.server_metrics();
     loop {
@@ -78,7 +77,7 @@ async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
         }
         let creation_id = context.home.identity().group;
         let records = vec![Record::new(&Command::CreateShard { creation_id }).0];
-        // None, as this clock may still be behind the log, whose times must not go backwards.
+        // No time, as this clock may still be behind the log, whose times must not go backwards.
         let time_ms = 0;
         let outvoted = async {
             while server.changed().await.is_ok() && server.borrow_watched().vote == vote {}
@@ -91,7 +90,7 @@ async fn begin(copy: &Arc<OpenCopy>) -> io::Result<Arc<Leader>> {
             let leader = Leader::new(copy.clone(), written.log_id);
             leader.clock().take_over(leader.engine().time_ms());
             if leader.holds() {
-                return Ok(leader);
+                return leader;
             }
         }
         // It has yet to hear from a majority, or is handing over.

@@ -188,7 +188,7 @@ async fn watch_disk(replica: Arc<Replica>) {
         tokio::time::sleep(DISK_POLL).await;
         let context = replica.context.clone();
         // What was set aside is evidence, and worth less than the room while the shard is well.
-        let has_leader = context.disk.is_low() && replica.leader_epoch().is_some();
+        let has_leader = context.disk.is_low() && replica.knows_a_leader();
         let is_tidying = round % TIDY_EVERY_POLLS == 0 && replica.report().ready;
         let staging = is_tidying.then(|| replica.staging.clone().try_lock_owned().ok());
         let looked = off_thread(move || {

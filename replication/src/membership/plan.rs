@@ -16,7 +16,6 @@ pub(super) struct Member {
 
 pub(super) struct Group {
     pub leader: u64,
-    pub leader_is_cut_off: bool,
     pub wanted: u32,
     /// The voters that an earlier change was on its way to.
     pub unfinished: Option<BTreeSet<u64>>,
@@ -80,11 +79,13 @@ impl Group {
     /// A leader that is to be removed goes first, and so does one that clients cannot reach.
     fn better_leader(&self) -> Option<u64> {
         let must_go = !self.leader_is_wanted();
+        let is_cut_off = self
+            .members
+            .iter()
+            .any(|m| m.node_id == self.leader && m.cut_off);
         let is_better = |member: &&Member| {
             let is_fit = member.voter && member.caught_up && member.replica < self.wanted;
-            is_fit
-                && member.node_id != self.leader
-                && (must_go || (self.leader_is_cut_off && !member.cut_off))
+            is_fit && member.node_id != self.leader && (must_go || (is_cut_off && !member.cut_off))
         };
         self.members
             .iter()
@@ -151,7 +152,6 @@ mod tests {
         };
         Group {
             leader: members[0].0,
-            leader_is_cut_off: false,
             wanted,
             unfinished: None,
             committed: true,
@@ -221,7 +221,7 @@ mod tests {
     #[test]
     fn a_leader_that_no_nameserver_answers_hands_over_only_to_a_replica_that_one_does() {
         let mut group = group(3, &[(10, 'V'), (11, 'V'), (12, 'V')], &[]);
-        (group.leader_is_cut_off, group.members[1].cut_off) = (true, true);
+        (group.members[0].cut_off, group.members[1].cut_off) = (true, true);
         assert_eq!(group.next_change(), Some(Change::HandOver(12)));
         group.members[2].cut_off = true;
         assert_eq!(group.next_change(), None);
