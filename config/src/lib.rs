@@ -6,6 +6,7 @@
 pub mod duration;
 mod error;
 mod file;
+pub mod retry;
 pub mod limits;
 mod logging;
 pub mod names;

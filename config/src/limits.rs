@@ -17,6 +17,15 @@ pub const SEGMENT_SIZE: RangeInclusive<u64> = 4 << 10..=1 << 30;
 pub const DISK_SIZE: RangeInclusive<u64> = 4 << 10..=1 << 50;
 pub const MAX_CHECKS: RangeInclusive<u16> = 1..=1000;
 
+/// A consumer group's deliveries of one message.
+pub const MAX_ATTEMPTS: RangeInclusive<u32> = 1..=1000;
+pub const MAX_BACKOFF_STEPS: usize = 32;
+/// One step of a consumer group's back-off.
+pub const BACKOFF: RangeInclusive<Duration> = Duration::from_millis(100)..=MAX_INVISIBLE;
+pub const MAX_INVISIBLE: Duration = Duration::from_hours(12);
+/// The messages of one receive.
+pub const MAX_BATCH: u32 = 32;
+
 /// `timeout` and `interval`.
 pub const CHECK_DELAY: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_hours(7 * 24);

@@ -15,6 +15,8 @@ pub const RESERVED_TOPICS: [&str; 7] = [
     "TBW102",
     "TRANS_CHECK_MAX_TIME_TOPIC",
 ];
+/// With a consumer group's name after it, this names the topic of that group's dead letters.
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 pub const RESERVED_TOPIC_PREFIXES: [&str; 4] = ["%RETRY%", "%DLQ%", "rmq_sys_", "RMQ_SYS_"];
 pub const RESERVED_GROUP_PREFIXES: [&str; 3] = ["%RETRY%", "%DLQ%", "CID_RMQ_SYS_"];
 
@@ -27,6 +29,14 @@ pub fn check_topic(name: &str) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+/// Dead letters can be read like any topic, though only the broker creates and fills theirs.
+pub fn check_readable_topic(name: &str) -> Result<(), String> {
+    match name.strip_prefix(DEAD_LETTER_PREFIX) {
+        Some(group) => check_group(group),
+        None => check_topic(name),
+    }
 }
 
 /// For consumer groups and producer groups alike.

@@ -1,7 +1,7 @@
 //! Conversions that let callers of the shard API name the reply that they expect.
 
 use crate::admin;
-use crate::cluster::{Done, Failure, Fault, Received, Sent, reply};
+use crate::cluster::{Done, Failure, Fault, Recalled, Received, Renewed, Sent, reply};
 
 impl Failure {
     pub fn new(fault: Fault, message: impl ToString) -> Self {
@@ -43,4 +43,10 @@ replies! {
     Transactions(admin::ListTransactionsResponse),
     Transaction(admin::Transaction),
     Status(admin::ShardStatus),
+    Group(admin::Group),
+    GroupDescription(admin::GroupDescription),
+    Redriven(admin::RedriveGroupResponse),
+    Found(admin::FindMessagesResponse),
+    Recalled(Recalled),
+    Renewed(Renewed),
 }
