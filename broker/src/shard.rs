@@ -18,7 +18,7 @@ use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use halfmq_engine::{Command, Locator};
 use halfmq_gateway::{LiveConfig, Role};
-use halfmq_protocol::cluster::{Done, Failure, reply, request};
+use halfmq_protocol::cluster::{Done, Failure, Fault, reply, request};
 use halfmq_protocol::record::Message;
 use halfmq_replication::{Halted, Leader, ProposeError};
 use prost::Message as _;
@@ -99,7 +99,9 @@ impl Shard {
             Kind::DeleteTopic(topic) => boxed(self.delete_topic(topic)),
             Kind::AdoptTopic(topic) => boxed(self.adopt_topic(topic)),
             Kind::AutoCreateTopic(name) => boxed(self.auto_create_topic(name)),
-            Kind::FindGroup(name) => boxed(async move { self.find_group(&name).map(|_| Done {}) }),
+            Kind::FindGroup(name) => {
+                boxed(async move { self.find_group(&name).map(|_| topics::group(&name)) })
+            }
             Kind::CreateGroup(create) => boxed(self.create_group(create.name)),
             Kind::ListGroups(_) => boxed(async { Ok(self.list_groups()) }),
             Kind::ListTransactions(list) => boxed(self.list_transactions(list)),
@@ -109,6 +111,12 @@ impl Shard {
             Kind::TransferLeader(to) => boxed(async move {
                 let transferred = self.leader.transfer_to(to.replica).await;
                 transferred.or_fail().map(|()| Done {})
+            }),
+            _ => Box::pin(async {
+                Err(Failure::new(
+                    Fault::Invalid,
+                    "this broker does not know that call; upgrade it",
+                ))
             }),
         }
     }

@@ -6,11 +6,11 @@
 pub mod duration;
 mod error;
 mod file;
-pub mod retry;
 pub mod limits;
 mod logging;
 pub mod names;
 mod outline;
+pub mod retry;
 mod scalar;
 mod settings;
 pub mod size;

@@ -20,7 +20,9 @@ pub fn resolve(max_attempts: u32, backoff_ms: &[u32]) -> Result<(u32, Vec<u32>),
         attempts if MAX_ATTEMPTS.contains(&attempts) => attempts,
         attempts => {
             let most = MAX_ATTEMPTS.end();
-            return Err(format!("{attempts} attempts are too many; allow 1 to {most}"));
+            return Err(format!(
+                "{attempts} attempts are too many; allow 1 to {most}"
+            ));
         }
     };
     let is_allowed = |ms: &u32| BACKOFF.contains(&Duration::from_millis((*ms).into()));

@@ -52,7 +52,13 @@ impl Filter {
     }
 
     /// An empty tag is none.
-    pub fn matches(&self, tag: &str, _keys: &[String], _properties: &HashMap<String, String>) -> bool {
-        self.tags().is_none_or(|tags| tags.iter().any(|it| it == tag))
+    pub fn matches(
+        &self,
+        tag: &str,
+        _keys: &[String],
+        _properties: &HashMap<String, String>,
+    ) -> bool {
+        self.tags()
+            .is_none_or(|tags| tags.iter().any(|it| it == tag))
     }
 }

@@ -1,6 +1,6 @@
 //! The admin API: each call goes to the shard that owns its subject, or to all of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -193,7 +193,7 @@ impl Admin for AdminService {
                  settle them first"
             )));
         }
-        let delete = Kind::DeleteTopic(cluster::DeleteTopicRequest {
+        let delete = Kind::DeleteTopic(cluster::DeleteRequest {
             name: request.name,
             created_ms: topic.created_ms,
         });
@@ -213,14 +213,33 @@ impl Admin for AdminService {
 
     async fn create_group(&self, request: Request<CreateGroupRequest>) -> Reply<Group> {
         let request = request.into_inner();
-        let name = request.name.clone();
-        names::check_group(&name).map_err(Status::invalid_argument)?;
+        names::check_group(&request.name).map_err(Status::invalid_argument)?;
         let created = self
             .0
             .shards
-            .call_all::<Done>(Kind::CreateGroup(request), PATIENCE);
-        created.await.map_err(status)?;
-        Ok(Response::new(Group { name }))
+            .call_all::<Group>(Kind::CreateGroup(request), PATIENCE);
+        let group = created.await.map_err(status)?.pop();
+        Ok(Response::new(group.unwrap_or_default()))
+    }
+
+    async fn describe_group(&self, _: Request<DescribeGroupRequest>) -> Reply<GroupDescription> {
+        Err(Status::unimplemented("this version lacks the call"))
+    }
+
+    async fn delete_group(&self, _: Request<DeleteGroupRequest>) -> Reply<DeleteGroupResponse> {
+        Err(Status::unimplemented("this version lacks the call"))
+    }
+
+    async fn reset_group(&self, _: Request<ResetGroupRequest>) -> Reply<GroupDescription> {
+        Err(Status::unimplemented("this version lacks the call"))
+    }
+
+    async fn redrive_group(&self, _: Request<RedriveGroupRequest>) -> Reply<RedriveGroupResponse> {
+        Err(Status::unimplemented("this version lacks the call"))
+    }
+
+    async fn find_messages(&self, _: Request<FindMessagesRequest>) -> Reply<FindMessagesResponse> {
+        Err(Status::unimplemented("this version lacks the call"))
     }
 
     async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Reply<ListGroupsResponse> {
@@ -228,8 +247,8 @@ impl Admin for AdminService {
         let parts = self.0.shards.call_all(request, PATIENCE).await;
         let parts: Vec<ListGroupsResponse> = parts.map_err(status)?;
         let groups = parts.into_iter().flat_map(|part| part.groups);
-        let names = BTreeSet::from_iter(groups.map(|group| group.name));
-        let groups = names.into_iter().map(|name| Group { name }).collect();
+        let by_name = BTreeMap::from_iter(groups.map(|group| (group.name.clone(), group)));
+        let groups = by_name.into_values().collect();
         Ok(Response::new(ListGroupsResponse { groups }))
     }
 

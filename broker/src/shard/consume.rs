@@ -66,10 +66,13 @@ impl Shard {
         let _poll = poll.map_err(|_| overloaded(MAX_POLLS, "waiting receives"))?;
         let deadline = Instant::now() + Duration::from_millis(request.wait_ms.into());
         let (topic, _) = self.topic_for_use(&request.topic).await?;
+        let filter = halfmq_filter::Filter::parse(&request.filter, request.sql);
+        let filter = filter.map_err(|error| Failure::new(Fault::Invalid, error))?;
+        let tags = filter.tags().unwrap_or_default();
         let wanted = Wanted {
             topic,
             group: self.group_for_use(&request.group).await?,
-            tag_hashes: &Vec::from_iter(request.tags.iter().map(|tag| tag_hash(tag))),
+            tag_hashes: &Vec::from_iter(tags.iter().map(|tag| tag_hash(tag))),
             max_messages: request.max_messages as usize,
             invisible_ms: request.invisible_ms.into(),
         };
@@ -97,7 +100,7 @@ impl Shard {
                     offsets,
                 })
             }));
-            let mut deliveries = self.deliver(&taken, &request.tags).await?;
+            let mut deliveries = self.deliver(&taken, &filter).await?;
             room.tie_to(&mut deliveries);
             let available = request.max_messages == 0 && taken.left_some;
             if available || !deliveries.is_empty() {
@@ -152,7 +155,11 @@ impl Shard {
         taken.or_fail()
     }
 
-    async fn deliver(&self, taken: &Taken, tags: &[String]) -> Result<Vec<Delivery>, Failure> {
+    async fn deliver(
+        &self,
+        taken: &Taken,
+        filter: &halfmq_filter::Filter,
+    ) -> Result<Vec<Delivery>, Failure> {
         if taken.leased.is_empty() {
             return Ok(Vec::new());
         }
@@ -160,7 +167,9 @@ impl Shard {
         let messages = self.read(locators.collect()).await?;
         let mut deliveries = Vec::with_capacity(messages.len());
         for (&(receipt, _), stored) in taken.leased.iter().zip(messages) {
-            match stored.filter(|s| tags.is_empty() || tags.contains(&s.message.tag)) {
+            match stored
+                .filter(|s| filter.matches(&s.message.tag, &s.message.keys, &s.message.properties))
+            {
                 Some(stored) => deliveries.push(Delivery {
                     message: Some(stored.message),
                     transactional: stored.transactional,

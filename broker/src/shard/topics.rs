@@ -7,7 +7,7 @@ use halfmq_gateway::Role;
 use halfmq_protocol::admin::{
     CreateTopicRequest, Group, ListGroupsResponse, ListTopicsResponse, Topic, TopicType,
 };
-use halfmq_protocol::cluster::{DeleteTopicRequest, Done, Failure, Fault};
+use halfmq_protocol::cluster::{DeleteRequest, Done, Failure, Fault};
 use halfmq_replication::ShardEngine;
 
 use super::Shard;
@@ -31,7 +31,15 @@ fn describe(engine: &mut ShardEngine, id: TopicId) -> io::Result<Option<Topic>> 
         conflicted: topic.count(Listed::Conflicted),
         oldest_pending_ms,
         created_ms: topic.created_ms,
+        delayed: 0,
     }))
+}
+
+pub(super) fn group(name: &str) -> Group {
+    Group {
+        name: name.into(),
+        ..Group::default()
+    }
 }
 
 fn kind_of(topic_type: i32) -> Result<TopicKind, Failure> {
@@ -39,7 +47,7 @@ fn kind_of(topic_type: i32) -> Result<TopicKind, Failure> {
         Ok(TopicType::Any) => Ok(TopicKind::Any),
         Ok(TopicType::Normal) => Ok(TopicKind::Normal),
         Ok(TopicType::Transaction) => Ok(TopicKind::Transaction),
-        Err(_) => {
+        Ok(TopicType::Fifo | TopicType::Delay) | Err(_) => {
             let message = "this broker does not know that topic type; upgrade it";
             Err(Failure::new(Fault::Invalid, message))
         }
@@ -166,7 +174,7 @@ impl Shard {
         Ok(ListTopicsResponse { topics })
     }
 
-    pub(super) async fn delete_topic(&self, delete: DeleteTopicRequest) -> Result<Done, Failure> {
+    pub(super) async fn delete_topic(&self, delete: DeleteRequest) -> Result<Done, Failure> {
         let name = &delete.name;
         // First, so that no adoption can follow the look below.
         let proposal = self.leader.propose(&Command::BarTopic {
@@ -183,14 +191,15 @@ impl Shard {
         Ok(Done {})
     }
 
-    pub(super) async fn create_group(&self, name: String) -> Result<Done, Failure> {
+    pub(super) async fn create_group(&self, name: String) -> Result<Group, Failure> {
+        let group = group(&name);
         let proposal = self.leader.propose(&Command::CreateGroup { name });
-        proposal.await.or_fail().map(|_| Done {})
+        proposal.await.or_fail().map(|_| group)
     }
 
     pub(super) fn list_groups(&self) -> ListGroupsResponse {
         let engine = self.leader.engine();
-        let groups = engine.groups().map(|name| Group { name: name.into() });
+        let groups = engine.groups().map(group);
         ListGroupsResponse {
             groups: groups.collect(),
         }

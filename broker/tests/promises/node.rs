@@ -86,15 +86,18 @@ impl Node {
             ask!(self, CreateTopic(create) => Topic);
         }
         for name in [CONSUMERS, AUDITORS] {
-            ask!(self, CreateGroup(CreateGroupRequest { name: name.into() }) => Done);
+            ask!(self, CreateGroup(CreateGroupRequest { name: name.into(), ..Default::default() }) => Group);
         }
     }
 
     /// Logs a record that changes nothing. If that works, all that was proposed before is durable.
     pub async fn sync(&self) -> bool {
         let name = AUDITORS.into();
-        let again = request::Kind::CreateGroup(CreateGroupRequest { name });
-        matches!(self.shard.handle(again).await, Ok(reply::Kind::Done(_)))
+        let again = request::Kind::CreateGroup(CreateGroupRequest {
+            name,
+            ..Default::default()
+        });
+        matches!(self.shard.handle(again).await, Ok(reply::Kind::Group(_)))
     }
 
     pub async fn receive(

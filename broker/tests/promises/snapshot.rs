@@ -160,6 +160,7 @@ async fn peek(node: &Node, topic: usize, group: &str) -> Vec<Delivered> {
             group: group.into(),
             receipt: delivery.receipt.clone(),
             invisible_ms: 0,
+            suspend: false,
         };
         ask!(node, ChangeInvisible(give_back) => Done);
         seen.push(Delivered::new(topic, delivery));

@@ -25,7 +25,10 @@ pub async fn run(args: GroupArgs) -> anyhow::Result<()> {
     let format = args.client.output;
     match args.command {
         GroupCommand::Create { name } => {
-            let request = CreateGroupRequest { name };
+            let request = CreateGroupRequest {
+                name,
+                ..Default::default()
+            };
             let group = client.admin(request, async |api, r| api.create_group(r).await);
             let view = GroupView::from(group.await?);
             format.done(&view, &format!("group {} is ready", view.name))

@@ -148,6 +148,8 @@ impl From<Topic> for TopicView {
                 Ok(TopicType::Any) => "any",
                 Ok(TopicType::Normal) => "normal",
                 Ok(TopicType::Transaction) => "transaction",
+                Ok(TopicType::Fifo) => "fifo",
+                Ok(TopicType::Delay) => "delay",
                 Err(_) => "unknown",
             },
             name: topic.name,

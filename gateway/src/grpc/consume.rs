@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures::future::join_all;
+use halfmq_filter::Filter;
 use halfmq_protocol::cluster::request::Kind;
 use halfmq_protocol::cluster::{
     AckRequest, ChangeInvisibleRequest, Delivery, Done, ReceiveRequest, Received,
@@ -25,7 +26,6 @@ const MAX_POLL: Duration = Duration::from_secs(60);
 /// Left between the end of a poll and the caller's deadline, for the answer to travel.
 const POLL_MARGIN: Duration = Duration::from_millis(500);
 const MAX_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
-const MAX_FILTER_BYTES: usize = 4096;
 const MAX_ACKS_PER_REQUEST: usize = 1024;
 
 fn invisible_ms(
@@ -44,31 +44,18 @@ fn invisible_ms(
     }
 }
 
-/// The tags that a filter asks for. None of them means every message.
-fn tags(filter: FilterExpression) -> Result<Vec<String>, Status> {
-    if filter.r#type() == FilterType::Sql {
-        return Err(not_implemented("SQL filters; filter by tag"));
-    }
-    let expression = filter.expression.trim();
-    if matches!(expression, "" | "*") {
-        return Ok(Vec::new());
-    }
-    let bad = |why: String| Err(status(Code::IllegalFilterExpression, why));
-    if filter.r#type() != FilterType::Tag {
-        return bad("the filter has no known type; set it to TAG".into());
-    }
-    if expression.len() > MAX_FILTER_BYTES {
-        return bad(format!(
-            "a filter may have at most {MAX_FILTER_BYTES} bytes"
+/// The expression and whether it is SQL, once it is known to parse.
+fn checked(filter: FilterExpression) -> Result<(String, bool), Status> {
+    let bad = |why: String| status(Code::IllegalFilterExpression, why);
+    let sql = filter.r#type() == FilterType::Sql;
+    let is_typed = sql || filter.r#type() == FilterType::Tag;
+    if !is_typed && !matches!(filter.expression.trim(), "" | "*") {
+        return Err(bad(
+            "the filter has no known type; set it to TAG or SQL".into()
         ));
     }
-    let tags = expression.split("||").map(str::trim);
-    let tags = Vec::from_iter(tags.filter(|tag| !tag.is_empty()).map(str::to_owned));
-    // A filter skips messages for good, so one that cannot mean what it says must not run.
-    if tags.is_empty() || tags.iter().any(|tag| tag.contains('|') || tag == "*") {
-        return bad("a tag filter is `*` alone, or tags separated by `||`".into());
-    }
-    Ok(tags)
+    Filter::parse(&filter.expression, sql).map_err(|error| bad(error.to_string()))?;
+    Ok((filter.expression, sql))
 }
 
 fn deliver(topic: &Resource, request: &ReceiveMessageRequest, delivery: Delivery) -> Message {
@@ -108,10 +95,13 @@ impl Gateway {
         let poll = poll
             .min(MAX_POLL)
             .min(caller.patience.saturating_sub(POLL_MARGIN));
+        let (filter, sql) = checked(request.filter_expression.take().unwrap_or_default())?;
         let receive = ReceiveRequest {
             topic: topic_name(queue.topic)?,
             group: group_name(request.group.take())?,
-            tags: tags(request.filter_expression.take().unwrap_or_default())?,
+            filter,
+            sql,
+            push: false,
             max_messages: request.batch_size.min(MAX_BATCH) as u32,
             invisible_ms: invisible_ms(
                 request.invisible_duration,
@@ -170,6 +160,7 @@ impl Gateway {
             group: group_name(request.group)?,
             receipt: request.receipt_handle.clone(),
             invisible_ms: invisible_ms(request.invisible_duration, Duration::ZERO..=MAX_INVISIBLE)?,
+            suspend: false,
         });
         self.by_receipt(caller, &request.receipt_handle, change)
             .await
@@ -194,7 +185,9 @@ mod tests {
             r#type: FilterType::Tag.into(),
             expression: expression.into(),
         };
-        tags(filter).map_err(|status| status.code())
+        let (expression, sql) = checked(filter).map_err(|status| status.code())?;
+        let filter = Filter::parse(&expression, sql).unwrap();
+        Ok(filter.tags().unwrap_or_default().to_vec())
     }
 
     #[test]
@@ -211,7 +204,7 @@ mod tests {
         }
         for r#type in [0, 99] {
             let expression = "a > 1".into();
-            assert!(tags(FilterExpression { r#type, expression }).is_err());
+            assert!(checked(FilterExpression { r#type, expression }).is_err());
         }
     }
 }

@@ -93,6 +93,8 @@ fn queues_of(shard: u32, topic: &Topic, request: &QueryRouteRequest) -> Vec<Mess
         TopicType::Any => &[MessageType::Normal, MessageType::Transaction],
         TopicType::Normal => &[MessageType::Normal],
         TopicType::Transaction => &[MessageType::Transaction],
+        TopicType::Fifo => &[MessageType::Fifo],
+        TopicType::Delay => &[MessageType::Delay],
     };
     let queue = |id| MessageQueue {
         topic: request.topic.clone(),

@@ -42,6 +42,7 @@ impl Undelivered {
                 group: self.group.clone(),
                 receipt,
                 invisible_ms: 0,
+                suspend: false,
             });
             Some(shards.call::<Done>(shard, change, PATIENCE))
         });

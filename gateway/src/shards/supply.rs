@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::Either;
 use futures::stream::FuturesUnordered;
-use halfmq_protocol::admin::{CreateGroupRequest, DescribeTopicRequest, Topic};
+use halfmq_protocol::admin::{CreateGroupRequest, DescribeTopicRequest, Group, Topic};
 use halfmq_protocol::cluster::request::Kind;
 use halfmq_protocol::cluster::{Done, Failure, Fault, reply};
 use parking_lot::Mutex;
@@ -156,8 +156,12 @@ impl Supply<'_> {
             }
             Name::Group(name) => {
                 let find = Kind::FindGroup(name.clone());
-                self.call::<Done>(source, find).await?;
-                Kind::CreateGroup(CreateGroupRequest { name })
+                self.call::<Group>(source, find).await?;
+                let create = Kind::CreateGroup(CreateGroupRequest {
+                    name,
+                    ..Default::default()
+                });
+                return self.call::<Group>(self.shard, create).await.map(drop);
             }
         };
         self.call::<Done>(self.shard, create).await.map(drop)

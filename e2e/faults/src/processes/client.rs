@@ -217,6 +217,7 @@ impl Connection for Client {
     async fn create_group(&self, group: &str) -> Result<(), Failure> {
         let request = admin::CreateGroupRequest {
             name: group.to_owned(),
+            ..Default::default()
         };
         let created = self
             .raw

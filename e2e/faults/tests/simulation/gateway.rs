@@ -12,8 +12,8 @@ use futures::stream::BoxStream;
 use halfmq_faults::history::{Decision, Failure};
 use halfmq_faults::workload::{Check, Connection, Received};
 use halfmq_protocol::admin::{
-    CreateGroupRequest, GetTransactionRequest, ListTransactionsRequest, ListTransactionsResponse,
-    Transaction, TransactionState,
+    CreateGroupRequest, GetTransactionRequest, Group, ListTransactionsRequest,
+    ListTransactionsResponse, Transaction, TransactionState,
 };
 use halfmq_protocol::cluster::request::Kind;
 use halfmq_protocol::cluster::{
@@ -286,8 +286,11 @@ impl Connection for Gateway {
     }
 
     async fn create_group(&self, group: &str) -> Result<(), Failure> {
-        let create = Kind::CreateGroup(CreateGroupRequest { name: group.into() });
-        self.call(create).await.map(|Done {}| ())
+        let create = Kind::CreateGroup(CreateGroupRequest {
+            name: group.into(),
+            ..Default::default()
+        });
+        self.call::<Group>(create).await.map(drop)
     }
 
     async fn list(&self, state: TransactionState) -> Result<Vec<Transaction>, Failure> {
