@@ -1,10 +1,11 @@
 use std::time::{Duration, Instant};
 
+use halfmq_config::limits;
 use halfmq_protocol::rocketmq::receive_message_response::Content;
 use halfmq_protocol::rocketmq::settings::PubSub;
 use halfmq_protocol::rocketmq::{
-    self as wire, AckMessageEntry, AckMessageRequest, Code, FilterExpression, FilterType,
-    MessageQueue, ReceiveMessageRequest, SubscriptionEntry,
+    self as wire, AckMessageEntry, AckMessageRequest, ChangeInvisibleDurationRequest, Code,
+    FilterExpression, FilterType, MessageQueue, ReceiveMessageRequest, SubscriptionEntry,
 };
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
 };
 
 /// The most messages that a server hands out at once.
-pub const MAX_BATCH: usize = 32;
+pub const MAX_BATCH: usize = limits::MAX_BATCH as usize;
 /// The longest poll that both halfmq and Apache RocketMQ honour.
 const MAX_POLL: Duration = Duration::from_secs(20);
 /// How long one shard of several is polled before the next has its turn.
@@ -24,6 +25,8 @@ pub struct Subscription {
     pub group: String,
     /// `*`, or tags separated by `||`.
     pub tags: String,
+    /// An SQL92 condition, which takes the place of `tags`.
+    pub sql: Option<String>,
     /// How long a received message is hidden from the group before it is delivered again.
     pub invisible: Duration,
 }
@@ -34,14 +37,19 @@ impl Subscription {
             topic: topic.to_owned(),
             group: group.to_owned(),
             tags: "*".to_owned(),
+            sql: None,
             invisible: Duration::from_secs(60),
         }
     }
 
     fn filter(&self) -> Option<FilterExpression> {
+        let (kind, expression) = match &self.sql {
+            Some(sql) => (FilterType::Sql, sql),
+            None => (FilterType::Tag, &self.tags),
+        };
         Some(FilterExpression {
-            r#type: FilterType::Tag.into(),
-            expression: self.tags.clone(),
+            r#type: kind.into(),
+            expression: expression.clone(),
         })
     }
 }
@@ -125,6 +133,28 @@ impl Consumer {
             accepted(reply.status)?;
         }
         Ok(())
+    }
+
+    /// Hides a message for this long from now, and returns the receipt handle to use from then on.
+    pub async fn change_invisible(
+        &self,
+        delivery: &Delivery,
+        invisible: Duration,
+    ) -> Result<String> {
+        let request = self.client.request(ChangeInvisibleDurationRequest {
+            group: resource(&self.subscription.group),
+            topic: resource(&self.subscription.topic),
+            receipt_handle: delivery.receipt_handle.clone(),
+            invisible_duration: wire_duration(invisible),
+            message_id: delivery.message_id.clone(),
+            ..Default::default()
+        });
+        let mut api = self.client.messaging();
+        let reply = self
+            .client
+            .reply(api.change_invisible_duration(request))
+            .await?;
+        accepted(reply.status).map(|()| reply.receipt_handle)
     }
 
     pub async fn close(self) {

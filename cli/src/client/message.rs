@@ -22,6 +22,10 @@ pub struct Draft {
     pub properties: Vec<(String, String)>,
     /// Replaces the check policy's `timeout` for this half.
     pub first_check_delay: Option<Duration>,
+    /// Makes it a FIFO message.
+    pub message_group: Option<String>,
+    /// Makes it a delayed message.
+    pub deliver_at: Option<SystemTime>,
 }
 
 impl Draft {
@@ -36,6 +40,8 @@ impl Draft {
             keys: Vec::new(),
             properties: Vec::new(),
             first_check_delay: None,
+            message_group: None,
+            deliver_at: None,
         }
     }
 
@@ -49,6 +55,10 @@ impl Draft {
     pub(super) fn into_wire(self) -> Message {
         let message_type = if self.is_half {
             MessageType::Transaction
+        } else if self.message_group.is_some() {
+            MessageType::Fifo
+        } else if self.deliver_at.is_some() {
+            MessageType::Delay
         } else {
             MessageType::Normal
         };
@@ -62,6 +72,8 @@ impl Draft {
                 body_encoding: Encoding::Identity.into(),
                 message_type: message_type.into(),
                 born_timestamp: Some(SystemTime::now().into()),
+                message_group: self.message_group,
+                delivery_timestamp: self.deliver_at.map(Into::into),
                 orphaned_transaction_recovery_duration: self
                     .first_check_delay
                     .and_then(wire_duration),
@@ -73,11 +85,13 @@ impl Draft {
 }
 
 /// What the server gave back for a send. For a half, it is all that a decision needs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Default)]
 pub struct Receipt {
     pub topic: String,
     pub message_id: String,
     pub transaction_id: String,
+    /// Empty unless the message is delayed.
+    pub recall_handle: String,
 }
 
 /// A message from the server.
@@ -94,6 +108,10 @@ pub struct Delivery {
     /// Counts from 1.
     pub attempt: i32,
     pub receipt_handle: String,
+    pub message_group: Option<String>,
+    pub deliver_at: Option<SystemTime>,
+    /// The topic that a dead letter was first sent to.
+    pub origin_topic: Option<String>,
 }
 
 impl From<Message> for Delivery {
@@ -110,6 +128,9 @@ impl From<Message> for Delivery {
             offset: system.queue_offset.unwrap_or_default(),
             attempt: system.delivery_attempt.unwrap_or_default(),
             receipt_handle: system.receipt_handle.unwrap_or_default(),
+            message_group: system.message_group,
+            deliver_at: system.delivery_timestamp.and_then(|it| it.try_into().ok()),
+            origin_topic: system.dead_letter_queue.map(|it| it.topic),
         }
     }
 }
@@ -129,6 +150,7 @@ impl From<RecoverOrphanedTransactionCommand> for Check {
                 topic: message.topic.clone(),
                 message_id: message.message_id.clone(),
                 transaction_id: command.transaction_id,
+                ..Receipt::default()
             },
             message,
         }

@@ -14,8 +14,8 @@ use std::time::Duration;
 use halfmq_protocol::admin::admin_client::AdminClient;
 use halfmq_protocol::rocketmq::messaging_service_client::MessagingServiceClient;
 use halfmq_protocol::rocketmq::{
-    Code, EndTransactionRequest, MessageQueue, QueryRouteRequest, Resource, SendMessageRequest,
-    Status, TransactionResolution, TransactionSource,
+    Code, EndTransactionRequest, MessageQueue, QueryRouteRequest, RecallMessageRequest, Resource,
+    SendMessageRequest, Status, TransactionResolution, TransactionSource,
 };
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::transport::Channel;
@@ -90,7 +90,18 @@ impl Client {
             topic,
             message_id: entry.message_id,
             transaction_id: entry.transaction_id,
+            recall_handle: entry.recall_handle,
         })
+    }
+
+    /// Cancels a delayed message that is not due yet, and returns its id.
+    pub async fn recall(&self, topic: &str, handle: &str) -> Result<String> {
+        let request = self.request(RecallMessageRequest {
+            topic: resource(topic),
+            recall_handle: handle.to_owned(),
+        });
+        let reply = self.reply(self.messaging().recall_message(request)).await?;
+        accepted(reply.status).map(|()| reply.message_id)
     }
 
     /// Sends the producer's own decision on a half.

@@ -145,6 +145,7 @@ impl Connection for Client {
             topic: topic.to_owned(),
             message_id: message_id.to_owned(),
             transaction_id: transaction_id.to_owned(),
+            ..Receipt::default()
         };
         let resolution = match decision {
             Some(Decision::Commit) => TransactionResolution::Commit,
