@@ -1,10 +1,22 @@
 //! Which messages a consumer wants: by tag, or by an SQL92 condition on their properties.
 //!
-//! A filter skips messages for good, so one that cannot mean what it says is refused.
+//! Both mean what they mean upstream. But a filter skips messages for good, so one that cannot
+//! mean what it says is refused.
+
+mod evaluate;
+mod lexer;
+mod parser;
+mod syntax;
+mod tags;
 
 use std::collections::HashMap;
 
+use self::evaluate::Subject;
+use self::syntax::Expr;
+
 pub const MAX_FILTER_BYTES: usize = 4096;
+/// Of parentheses, `NOT`s and signs within each other. It bounds every recursion over a filter.
+pub const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("bad filter at character {position}: {what}")]
@@ -14,51 +26,62 @@ pub struct FilterError {
     pub what: String,
 }
 
+impl FilterError {
+    fn at(text: &str, byte: usize, what: impl Into<String>) -> Self {
+        Self {
+            position: text[..text.floor_char_boundary(byte)].chars().count() + 1,
+            what: what.into(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct Filter(Vec<String>);
+pub struct Filter(Kind);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Kind {
+    All,
+    Tags(Vec<String>),
+    Sql(Expr),
+}
 
 impl Filter {
     pub fn parse(expression: &str, sql: bool) -> Result<Self, FilterError> {
-        let bad = |what: &str| {
-            let (position, what) = (1, what.to_owned());
-            Err(FilterError { position, what })
-        };
-        if sql {
-            return bad("this version of halfmq filters by tag alone");
-        }
-        let expression = expression.trim();
-        if matches!(expression, "" | "*") {
-            return Ok(Self(Vec::new()));
-        }
         if expression.len() > MAX_FILTER_BYTES {
-            return bad("it is longer than 4096 bytes; shorten it");
+            let what = format!("it is longer than {MAX_FILTER_BYTES} bytes; shorten it");
+            return Err(FilterError::at(expression, MAX_FILTER_BYTES, what));
         }
-        let tags = expression.split("||").map(str::trim);
-        let tags = Vec::from_iter(tags.filter(|tag| !tag.is_empty()).map(str::to_owned));
-        if tags.is_empty() || tags.iter().any(|tag| tag.contains('|') || tag == "*") {
-            return bad("a tag filter is `*` alone, or tags separated by `||`");
-        }
-        Ok(Self(tags))
+        Ok(Self(if sql {
+            Kind::Sql(parser::parse(expression)?)
+        } else {
+            tags::parse(expression)?.map_or(Kind::All, Kind::Tags)
+        }))
     }
 
     /// The tags of which a message needs one, if that is all that the filter asks.
     pub fn tags(&self) -> Option<&[String]> {
-        Some(&self.0[..]).filter(|tags| !tags.is_empty())
+        match &self.0 {
+            Kind::Tags(tags) => Some(tags),
+            Kind::All | Kind::Sql(_) => None,
+        }
     }
 
     /// Whether it looks at more of a message than its tag.
     pub fn is_sql(&self) -> bool {
-        false
+        matches!(self.0, Kind::Sql(_))
     }
 
     /// An empty tag is none.
     pub fn matches(
         &self,
         tag: &str,
-        _keys: &[String],
-        _properties: &HashMap<String, String>,
+        keys: &[String],
+        properties: &HashMap<String, String>,
     ) -> bool {
-        self.tags()
-            .is_none_or(|tags| tags.iter().any(|it| it == tag))
+        match &self.0 {
+            Kind::All => true,
+            Kind::Tags(tags) => tags.iter().any(|it| it == tag),
+            Kind::Sql(condition) => Subject::new(tag, keys, properties).satisfies(condition),
+        }
     }
 }
