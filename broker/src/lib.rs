@@ -33,6 +33,9 @@ pub use crate::shard::Shard;
 
 const READY_POLL: Duration = Duration::from_millis(20);
 
+// The engine depends on no config, so it has its own copy of the limit that the CRDs enforce.
+const _: () = assert!(halfmq_engine::MAX_QUEUES as u32 == halfmq_config::limits::MAX_QUEUES);
+
 pub struct Broker {
     node: Node,
     replica: Arc<Replica>,

@@ -16,6 +16,8 @@ pub const SEGMENT_SIZE: RangeInclusive<u64> = 4 << 10..=1 << 30;
 /// `minFree` and `retentionSize`.
 pub const DISK_SIZE: RangeInclusive<u64> = 4 << 10..=1 << 50;
 pub const MAX_CHECKS: RangeInclusive<u16> = 1..=1000;
+/// A topic's queues on each shard.
+pub const MAX_QUEUES: u32 = 256;
 
 /// A consumer group's deliveries of one message.
 pub const MAX_ATTEMPTS: RangeInclusive<u32> = 1..=1000;

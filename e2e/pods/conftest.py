@@ -19,6 +19,7 @@ with mock.patch.dict(os.environ, HOME=str(REPO / ".cache")):
         Credentials,
         FilterExpression,
         Producer,
+        PushConsumer,
         SimpleConsumer,
     )
     from rocketmq.v5.util import Misc
@@ -174,6 +175,11 @@ class Clients:
         subscription = {topic: FilterExpression()}
         configuration = self._configuration(namespace)
         return self._start(SimpleConsumer(configuration, "billing", subscription, await_duration=1))
+
+    def push_consumer(self, namespace, topic, group, listener):
+        subscription = {topic: FilterExpression()}
+        configuration = self._configuration(namespace)
+        return self._start(PushConsumer(configuration, group, listener, subscription))
 
     def loads(self, namespace, java=True):
         """Starts a load from each client, on topics of their own that are checked often."""

@@ -19,7 +19,10 @@ Object = dict[str, Any]
 
 # Whether this process can dial Service names and pod addresses.
 IN_CLUSTER = bool(os.environ.get("HALFMQ_E2E_IN_CLUSTER"))
-HALFMQ_KINDS = "brokerclusters.halfmq.io,topics.halfmq.io,transactioncheckpolicies.halfmq.io"
+HALFMQ_KINDS = ",".join(
+    f"{plural}.halfmq.io"
+    for plural in ("brokerclusters", "topics", "consumergroups", "transactioncheckpolicies")
+)
 TIMEOUT_FLAG = f"--timeout={DEADLINE_SECONDS}s"
 
 
@@ -118,6 +121,11 @@ class Namespace:
         """The Ready condition; empty until the operator has written one."""
         conditions = self.get(reference).get("status", {}).get("conditions", [])
         return next((c for c in conditions if c["type"] == "Ready"), {})
+
+    def verdict(self, reference: str) -> tuple[str | None, str | None]:
+        """The status and reason of the Ready condition."""
+        condition = self.ready_condition(reference)
+        return condition.get("status"), condition.get("reason")
 
     def events(self, reference: str) -> set[tuple[str, str]]:
         """The type and reason of each Event about an object."""

@@ -31,6 +31,10 @@ def topic(name: str, **spec: object) -> Object:
     return _resource("Topic", name, defaults | spec)
 
 
+def group(name: str, **spec: object) -> Object:
+    return _resource("ConsumerGroup", name, {"clusterRef": {"name": CLUSTER}, **spec})
+
+
 def policy(name: str, **spec: object) -> Object:
     """A policy for the topic of the same name, unless `topics` names others."""
     defaults = {"clusterRef": {"name": CLUSTER}, "topics": [name]}

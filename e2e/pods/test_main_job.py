@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 import pytest
-from rocketmq import TransactionResolution
+from rocketmq import ConsumeResult, MessageListener, TransactionResolution
 from rocketmq.v5.exception import ClientException
 
 from faults import killed, needs_the_node
@@ -14,8 +14,8 @@ from kube import CommandError
 from nodes import REPO
 from polling import until_equal
 from replicas import fail_over, stopped
-from resources import BROKER_POD, CLUSTER, broker_pod, cluster, policy, topic
-from sdk import Checker, contents, drain, send_half
+from resources import BROKER_POD, CLUSTER, broker_pod, cluster, group, policy, topic
+from sdk import Checker, contents, drain, message, send_half
 
 COMMIT = TransactionResolution.COMMIT
 ROLLBACK = TransactionResolution.ROLLBACK
@@ -26,7 +26,7 @@ DASHBOARD = REPO / "charts/halfmq-operator/dashboards/half-message-backlog.json"
 
 @pytest.fixture(scope="module")
 def shop(module_namespace):
-    """The three resources, with the cluster applied last. Other tests add topics of their own."""
+    """A topic, its policy, and then their cluster. Other tests add topics of their own."""
     shop = module_namespace
     shop.apply(topic("orders"), policy("orders", timeout="10s", interval="2s", maxChecks=3))
     early = ["topic/orders", "transactioncheckpolicy/orders"]
@@ -134,6 +134,39 @@ def test_a_policy_edit_reaches_a_pending_half_with_no_restart(shop, clients):
     )
     assert len(checker.checks["unanswered"]) == 2
     assert shop.pod_lives() == pods
+
+
+class Listener(MessageListener):
+    """Records each attempt, and fails the first `failures[key]` of a message."""
+
+    def __init__(self, failures):
+        self.failures = failures
+        self.attempts = []
+
+    def consume(self, message):
+        key = message.properties["key"]
+        self.attempts.append(key)
+        failed = self.attempts.count(key) <= self.failures[key]
+        return ConsumeResult.FAILURE if failed else ConsumeResult.SUCCESS
+
+
+def test_a_fifo_group_keeps_its_order_through_a_retry_and_a_dead_letter(shop, clients):
+    shipping = group("shipping", fifo=True, maxAttempts=3, backoff=["1s"])
+    shop.apply_and_wait(topic("parcels", messageType="FIFO"), shipping)
+    listener = Listener({"packed": 0, "retried": 1, "hopeless": 1000, "delivered": 0})
+    producer = clients.producer(shop, "parcels", Checker({}))
+    sent = {}
+    for key in listener.failures:
+        step = message("parcels", key)
+        step.message_group = "parcel-1"
+        sent[key] = (producer.send(step).message_id, step.body)
+
+    clients.push_consumer(shop, "parcels", "shipping", listener)
+
+    until_equal(lambda: "delivered" in listener.attempts, True)
+    dead = drain(clients.consumer(shop, "%DLQ%shipping"), 1)
+    assert [(each.message_id, each.body) for each in dead] == [sent["hopeless"]]
+    assert listener.attempts == ["packed", *["retried"] * 2, *["hopeless"] * 3, "delivered"]
 
 
 def test_deleting_every_broker_pod_loses_no_pending_half(prometheus, shop, clients):

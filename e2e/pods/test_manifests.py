@@ -4,7 +4,7 @@ import pytest
 
 from kube import HALFMQ_KINDS, CommandError
 from nodes import REPO
-from resources import cluster, policy, topic
+from resources import cluster, group, policy, topic
 
 REFUSED = {
     "no checks": (policy("orders", maxChecks=0), ["spec.maxChecks", "from 1 to 1000"]),
@@ -16,6 +16,7 @@ REFUSED = {
     "a duration with no unit": (policy("orders", interval="10"), ["spec.interval", "unit"]),
     "a misspelt key": (policy("orders", maxCheks=3), ['unknown field "spec.maxCheks"']),
     "a misspelt type": (topic("orders", messageType="Transactoin"), ["spec.messageType", "Normal"]),
+    "a step with no unit": (group("billing", backoff=["10"]), ["spec.backoff[0]", "unit"]),
     "two replicas": (cluster(replicas=2), ["spec.brokers.replicas", "1, 3 or 5"]),
 }
 
@@ -37,7 +38,7 @@ def test_the_examples_apply_and_become_ready(namespace):
 
     namespace.wait_until_ready("-f", examples)
     kinds = {each["kind"] for each in namespace.all(HALFMQ_KINDS)}
-    assert kinds == {"BrokerCluster", "Topic", "TransactionCheckPolicy"}
+    assert kinds == {"BrokerCluster", "Topic", "ConsumerGroup", "TransactionCheckPolicy"}
 
     with pytest.raises(CommandError, match="cannot go back to 1"):
         one = '--patch={"spec": {"brokers": {"replicas": 1}}}'

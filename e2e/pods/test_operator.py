@@ -8,7 +8,7 @@ from rocketmq import TransactionResolution
 
 from kube import HALFMQ_KINDS, TIMEOUT_FLAG, kubectl
 from polling import until_equal
-from resources import BROKER_POD, CLUSTER, cluster, policy, topic
+from resources import BROKER_POD, CLUSTER, cluster, group, policy, topic
 from sdk import Checker, contents, drain, send_half
 
 pytestmark = pytest.mark.slow
@@ -19,11 +19,6 @@ OURS = "app.kubernetes.io/managed-by=halfmq-operator"
 UNCHECKED = {"timeout": "1h"}
 # Spans two of the passes that the operator makes over a settled cluster.
 IDLE_SECONDS = 35
-
-
-def verdict(namespace, reference):
-    condition = namespace.ready_condition(reference)
-    return condition.get("status"), condition.get("reason")
 
 
 def test_clusters_of_one_name_in_two_namespaces_never_mix(new_namespace, clients):
@@ -56,9 +51,11 @@ def test_a_second_shard_gets_the_topics_and_a_share_of_the_halves(prometheus, na
     def pending(**labels):
         return prometheus.total("halfmq_half_messages_pending", namespace=namespace.name, **labels)
 
-    namespace.apply_and_wait(cluster(), topic("orders"), policy("orders", **UNCHECKED))
+    unchecked = policy("orders", **UNCHECKED)
+    namespace.apply_and_wait(cluster(), topic("orders"), group("billing"), unchecked)
     namespace.apply_and_wait(cluster(shards=2))
-    until_equal(lambda: namespace.get("topic/orders")["status"].get("shards"), 2)
+    for reference in ("topic/orders", "consumergroup/billing"):
+        until_equal(lambda r=reference: namespace.get(r)["status"].get("shards"), 2)
     # A port-forward could otherwise pick a nameserver that is still shutting down.
     until_equal(lambda: len(namespace.all("pods")), 3)
 
@@ -90,7 +87,7 @@ def test_volumes_and_data_outlive_their_cluster(namespace, clients):
 
     namespace.kubectl("delete", "brokercluster", CLUSTER)
     until_equal(lambda: namespace.all(f"pods,secrets,{CHILD_KINDS}", "-l", OURS), [])
-    until_equal(lambda: verdict(namespace, "topic/orders"), ("False", "ClusterNotFound"))
+    until_equal(lambda: namespace.verdict("topic/orders"), ("False", "ClusterNotFound"))
     assert volumes() == [volume]
 
     namespace.apply_and_wait(shop, topic("orders"))
@@ -116,10 +113,10 @@ def test_the_older_of_two_policies_wins_and_the_other_says_so(namespace, clients
     checker = Checker({})
     producer = clients.producer(namespace, "orders", checker)
 
-    until_equal(lambda: verdict(namespace, newer), ("False", "Conflict"))
+    until_equal(lambda: namespace.verdict(newer), ("False", "Conflict"))
     assert "older" in namespace.ready_condition(newer)["message"]
     until_equal(lambda: ("Warning", "Conflict") in namespace.events(newer), True)
-    assert verdict(namespace, older) == ("True", "Applied")
+    assert namespace.verdict(older) == ("True", "Applied")
     assert parked_after("first") == 2
 
     namespace.kubectl("delete", older)
@@ -168,10 +165,12 @@ def test_an_idle_operator_writes_nothing(operator, namespace):
             for o in objects + ours
         }
 
-    namespace.apply_and_wait(cluster(), topic("orders"), policy("orders", maxChecks=3))
+    declared = [cluster(), topic("orders"), group("billing"), policy("orders", maxChecks=3)]
+    namespace.apply_and_wait(*declared)
     # Earlier tests' resources keep the operator busy until they are gone.
-    until_equal(lambda: len(namespace.all(HALFMQ_KINDS, "--all-namespaces")), 3)
-    until_equal(lambda: ("Normal", "Committed") in namespace.events("topic/orders"), True)
+    until_equal(lambda: len(namespace.all(HALFMQ_KINDS, "--all-namespaces")), len(declared))
+    for reference in ("topic/orders", "consumergroup/billing"):
+        until_equal(lambda r=reference: ("Normal", "Committed") in namespace.events(r), True)
     settled, count = versions(), applies()
     assert count > 0
 

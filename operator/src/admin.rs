@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use halfmq_protocol::admin::admin_client::AdminClient;
 use halfmq_protocol::admin::{
-    self, CreateTopicRequest, GetClusterStatusRequest, GetNodeRequest, ListTopicsRequest, TopicType,
+    self, CreateGroupRequest, CreateTopicRequest, GetClusterStatusRequest, GetNodeRequest,
+    ListGroupsRequest, ListTopicsRequest, TopicType,
 };
 use tokio::time::{Instant, timeout_at};
 use tonic::transport::{Channel, Endpoint};
@@ -13,7 +14,7 @@ use tonic::{Response, Status};
 
 use crate::api::MessageType;
 use crate::layout::GRPC_PORT;
-use crate::plan::WantedTopic;
+use crate::plan::{WantedGroup, WantedTopic};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
 /// Longer than a node waits for a shard that is away.
@@ -61,12 +62,8 @@ impl Node {
         Ok(answer.topics)
     }
 
-    /// Returns once every shard has committed the topic.
-    pub async fn create_or_update(
-        &self,
-        topic: &WantedTopic,
-        deadline: Instant,
-    ) -> Result<(), Status> {
+    /// Creates or updates the topic, and returns once every shard has committed it.
+    pub async fn put_topic(&self, topic: &WantedTopic, deadline: Instant) -> Result<(), Status> {
         let request = CreateTopicRequest {
             name: topic.name.clone(),
             r#type: TopicType::from(topic.message_type).into(),
@@ -77,12 +74,34 @@ impl Node {
             .await
             .map(drop)
     }
+
+    pub async fn groups(&self, deadline: Instant) -> Result<Vec<admin::Group>, Status> {
+        let mut client = self.client.clone();
+        let asking = client.list_groups(ListGroupsRequest {});
+        Ok(call(deadline, asking).await?.groups)
+    }
+
+    /// Creates or updates the group, and returns once every shard has committed it.
+    pub async fn put_group(&self, group: &WantedGroup, deadline: Instant) -> Result<(), Status> {
+        let request = CreateGroupRequest {
+            name: group.name.clone(),
+            fifo: group.fifo,
+            max_attempts: group.max_attempts,
+            backoff_ms: group.backoff_ms.clone(),
+            update: true,
+        };
+        call(deadline, self.client.clone().create_group(request))
+            .await
+            .map(drop)
+    }
 }
 
 impl From<MessageType> for TopicType {
     fn from(message_type: MessageType) -> Self {
         match message_type {
             MessageType::Normal => Self::Normal,
+            MessageType::Fifo => Self::Fifo,
+            MessageType::Delay => Self::Delay,
             MessageType::Transaction => Self::Transaction,
             MessageType::Any => Self::Any,
         }

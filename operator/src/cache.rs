@@ -17,8 +17,10 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
-use crate::api::{BrokerCluster, Topic, TransactionCheckPolicy};
-use crate::declared::{self, ClusterKey, Declared, DeclaredCluster, DeclaredPolicy, DeclaredTopic};
+use crate::api::{BrokerCluster, ConsumerGroup, Topic, TransactionCheckPolicy};
+use crate::declared::{
+    self, ClusterKey, Declared, DeclaredCluster, DeclaredGroup, DeclaredPolicy, DeclaredTopic,
+};
 use crate::layout::{INSTANCE_LABEL, MANAGED_BY_LABEL, OPERATOR};
 use crate::manifests::Kind;
 
@@ -31,6 +33,7 @@ pub enum Change {
 pub struct Cache {
     clusters: Store<DynamicObject>,
     topics: Store<DynamicObject>,
+    groups: Store<DynamicObject>,
     policies: Store<DynamicObject>,
     children: HashMap<Kind, Store<DynamicObject>>,
     pods: Store<Pod>,
@@ -41,6 +44,8 @@ pub struct Snapshot {
     pub cluster: Option<DeclaredCluster>,
     /// Oldest first.
     pub topics: Vec<DeclaredTopic>,
+    /// Oldest first.
+    pub groups: Vec<DeclaredGroup>,
     /// Oldest first.
     pub policies: Vec<DeclaredPolicy>,
     /// By name.
@@ -61,6 +66,11 @@ impl Cache {
         let cache = Self {
             clusters: watches.add(ApiResource::erase::<BrokerCluster>(&()), &all, by_name),
             topics: watches.add(ApiResource::erase::<Topic>(&()), &all, by_cluster_ref),
+            groups: watches.add(
+                ApiResource::erase::<ConsumerGroup>(&()),
+                &all,
+                by_cluster_ref,
+            ),
             policies: watches.add(
                 ApiResource::erase::<TransactionCheckPolicy>(&()),
                 &all,
@@ -76,7 +86,7 @@ impl Cache {
 
     /// Until then, a policy that is merely not listed yet would be dropped from a config file.
     pub fn is_filled(&self) -> bool {
-        let mut untyped = [&self.clusters, &self.topics, &self.policies]
+        let mut untyped = [&self.clusters, &self.topics, &self.groups, &self.policies]
             .into_iter()
             .chain(self.children.values());
         untyped.all(|store| matches!(store.wait_until_ready().now_or_never(), Some(Ok(()))))
@@ -85,17 +95,9 @@ impl Cache {
 
     /// Every cluster that exists or is referred to, with repeats.
     pub fn keys(&self) -> Vec<ClusterKey> {
-        let (clusters, topics, policies) = (
-            self.clusters.state(),
-            self.topics.state(),
-            self.policies.state(),
-        );
-        let referred = topics
-            .iter()
-            .chain(&policies)
-            .map(|object| key(&**object, by_cluster_ref));
-        clusters
-            .iter()
+        let referring = [&self.topics, &self.groups, &self.policies].map(Store::state);
+        let referred = (referring.iter().flatten()).map(|object| key(&**object, by_cluster_ref));
+        (self.clusters.state().iter())
             .map(|object| key(&**object, by_name))
             .chain(referred)
             .collect()
@@ -107,6 +109,7 @@ impl Cache {
         Snapshot {
             cluster: parsed(&self.clusters, cluster, by_name).pop(),
             topics: parsed(&self.topics, cluster, by_cluster_ref),
+            groups: parsed(&self.groups, cluster, by_cluster_ref),
             policies: parsed(&self.policies, cluster, by_cluster_ref),
             pods,
         }

@@ -1,7 +1,7 @@
 //! Decides when each cluster gets its next pass.
 //!
-//! The unit of work is a cluster together with its topics and policies, since they share a config
-//! file and a connection. kube's `Controller` cannot key work on an object that may not exist.
+//! The unit of work is a cluster together with its topics, groups and policies, since they share a
+//! config file and a connection. kube's `Controller` cannot key work on an object that may not exist.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::{BrokerClusterSpec, Conditions, TopicSpec, TransactionCheckPolicySpec};
+use crate::api::{
+    BrokerClusterSpec, Conditions, ConsumerGroupSpec, TopicSpec, TransactionCheckPolicySpec,
+};
 use crate::verdict::{READY, Reason, Verdict};
 
 /// Names a BrokerCluster, which need not exist.
@@ -26,6 +28,7 @@ impl fmt::Display for ClusterKey {
 
 pub type DeclaredCluster = Declared<BrokerClusterSpec>;
 pub type DeclaredTopic = Declared<TopicSpec>;
+pub type DeclaredGroup = Declared<ConsumerGroupSpec>;
 pub type DeclaredPolicy = Declared<TransactionCheckPolicySpec>;
 
 /// A spec that does not parse is an error on this resource alone.

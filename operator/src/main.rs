@@ -10,7 +10,7 @@ use halfmq_config::duration;
 use halfmq_operator::api::{self, Log, LogFormat, LogLevel, PullPolicy};
 use halfmq_operator::{Images, Lifetimes};
 
-/// Runs halfmq clusters on Kubernetes, from BrokerCluster, Topic and TransactionCheckPolicy resources
+/// Runs halfmq clusters on Kubernetes, from BrokerCluster, Topic, ConsumerGroup and TransactionCheckPolicy resources
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Cli {

@@ -47,6 +47,7 @@ fn example(name: &str, path: &str, value: Value) -> Value {
 
 const CLUSTER: &str = "brokercluster";
 const TOPIC: &str = "topic";
+const GROUP: &str = "consumergroup";
 const POLICY: &str = "transactioncheckpolicy";
 
 #[track_caller]
@@ -102,14 +103,19 @@ fn every_field_is_described() {
             })
             .collect()
     }
-    for kind in ["BrokerCluster", "Topic", "TransactionCheckPolicy"] {
+    for kind in [
+        "BrokerCluster",
+        "Topic",
+        "ConsumerGroup",
+        "TransactionCheckPolicy",
+    ] {
         assert_eq!(undescribed(&schema_of(&json!(kind)), kind), [""; 0]);
     }
 }
 
 #[test]
 fn the_examples_are_valid() {
-    for name in [CLUSTER, TOPIC, POLICY] {
+    for name in [CLUSTER, TOPIC, GROUP, POLICY] {
         let object = read_yaml(&format!("examples/{name}.yaml"));
         assert_eq!(refusals(&object, None), [""; 0]);
         assert_eq!(refusals(&object, Some(&object)), [""; 0]);
@@ -178,6 +184,14 @@ fn bad_values_are_refused_with_their_cause() {
             json!("order.paid"),
             "set spec.topicName",
         ),
+        (GROUP, "spec.maxAttempts", json!(0), "from 1 to 1000"),
+        (GROUP, "spec.maxAttempts", json!(1001), "from 1 to 1000"),
+        (GROUP, "spec.backoff", json!([]), "has no steps"),
+        (GROUP, "spec.backoff", json!(["1s", "10"]), "with a unit"),
+        (GROUP, "spec.groupName", json!("a b"), "of the characters"),
+        (GROUP, "spec.groupName", json!("%DLQ%g"), "reserved"),
+        (GROUP, "metadata.name", json!("a.b"), "set spec.groupName"),
+        (GROUP, "metadata.name", json!("a".repeat(121)), "most 120"),
         (POLICY, "spec.maxChecks", json!(0), "from 1 to 1000"),
         (POLICY, "spec.interval", json!(10), "with a unit"),
         (POLICY, "spec.interval", json!("10"), "with a unit"),
@@ -188,23 +202,57 @@ fn bad_values_are_refused_with_their_cause() {
     }
 }
 
+/// `verdicts` says whether the CRD, and then a broker, takes a value.
+#[track_caller]
+fn assert_agree(good: &[&str], bad: &[&str], verdicts: impl Fn(&str) -> (bool, bool)) {
+    for text in good.iter().chain(bad) {
+        let expected = good.contains(text);
+        assert_eq!(verdicts(text), (expected, expected), "{text}");
+    }
+}
+
 #[test]
 fn the_crd_and_the_brokers_agree_on_durations() {
-    let good = ["100ms", "1m30s", "168h", "7d"];
-    for text in good
-        .into_iter()
-        .chain(["99ms", "0s", "0d", "169h", "8d", "10M", "-1s", "s", ""])
-    {
+    let bad = ["99ms", "0s", "0d", "169h", "8d", "10M", "-1s", "s", ""];
+    assert_agree(&["100ms", "1m30s", "168h", "7d"], &bad, |text| {
         let by_crd = refusals(&example(POLICY, "spec.timeout", json!(text)), None);
         let by_broker = halfmq_config::Config::parse(
             format!("transactionCheck: {{timeout: '{text}'}}").as_bytes(),
         );
-        let expected = good.contains(&text);
-        assert_eq!(
-            (by_crd.is_empty(), by_broker.is_ok()),
-            (expected, expected),
-            "{text}: {by_crd:?}"
-        );
+        (by_crd.is_empty(), by_broker.is_ok())
+    });
+}
+
+#[test]
+fn the_crd_and_the_brokers_agree_on_back_off() {
+    let bad = ["99ms", "0s", "12h1ms", "1d", "10M", "-1s", ""];
+    assert_agree(&["100ms", "1m30s", "720m", "12h"], &bad, |text| {
+        let by_crd = refusals(&example(GROUP, "spec.backoff", json!([text])), None);
+        let by_broker = halfmq_config::duration::parse(text).and_then(|step| {
+            halfmq_config::retry::resolve(1, &[step.as_millis().try_into().unwrap()])
+        });
+        (by_crd.is_empty(), by_broker.is_ok())
+    });
+}
+
+#[test]
+fn a_group_may_change_its_settings_but_not_its_name_or_cluster() {
+    let old = read_yaml("examples/consumergroup.yaml");
+    let edit = |path, new| refusals(&example(GROUP, path, new), Some(&old));
+    assert_refused(&edit("spec.groupName", json!("B")), "cannot be renamed");
+    assert_refused(
+        &edit("spec.clusterRef.name", json!("b")),
+        "cannot be changed",
+    );
+    let named = example(GROUP, "spec.groupName", json!("B"));
+    assert_refused(&refusals(&old, Some(&named)), "cannot be renamed");
+    for (path, new) in [
+        ("spec.groupName", json!("billing")),
+        ("spec.fifo", json!(true)),
+        ("spec.maxAttempts", json!(1)),
+        ("spec.backoff", json!(["5s", "5s"])),
+    ] {
+        assert_eq!(edit(path, new), [""; 0], "{path}");
     }
 }
 

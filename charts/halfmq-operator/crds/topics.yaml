@@ -63,9 +63,11 @@ spec:
                 type: object
               messageType:
                 default: Any
-                description: The kind of message that the topic takes. Any takes both kinds.
+                description: The kind of message that the topic takes. Any takes every kind.
                 enum:
                 - Normal
+                - FIFO
+                - Delay
                 - Transaction
                 - Any
                 type: string

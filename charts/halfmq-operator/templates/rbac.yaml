@@ -16,10 +16,10 @@ metadata:
     {{- include "halfmq.labels" . | nindent 4 }}
 rules:
   - apiGroups: [halfmq.io]
-    resources: [brokerclusters, topics, transactioncheckpolicies]
+    resources: [brokerclusters, topics, consumergroups, transactioncheckpolicies]
     verbs: [list, watch]
   - apiGroups: [halfmq.io]
-    resources: [brokerclusters/status, topics/status, transactioncheckpolicies/status]
+    resources: [brokerclusters/status, topics/status, consumergroups/status, transactioncheckpolicies/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [configmaps, services]

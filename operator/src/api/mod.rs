@@ -1,6 +1,7 @@
 //! The custom resources of `halfmq.io/v1alpha1`. Doc comments here become the CRDs' descriptions.
 
 mod cluster;
+mod group;
 mod policy;
 mod schema;
 mod status;
@@ -11,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use cluster::*;
+pub use group::*;
 pub use policy::*;
 pub use status::*;
 pub use topic::*;
@@ -43,6 +45,7 @@ pub fn crd_files() -> Result<Vec<(String, String)>, serde_yaml::Error> {
     [
         BrokerCluster::crd(),
         Topic::crd(),
+        ConsumerGroup::crd(),
         TransactionCheckPolicy::crd(),
     ]
     .iter()

@@ -7,12 +7,14 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use halfmq_config::{duration, limits, names};
+use kube::core::Rule;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use super::{MAX_CLUSTER_NAME_CHARS, MAX_NAMESERVERS, MAX_POLICY_TARGETS, MAX_QUEUES};
+use super::{MAX_CLUSTER_NAME_CHARS, MAX_NAMESERVERS, MAX_POLICY_TARGETS};
 
 const RULES: &str = "x-kubernetes-validations";
+const MAX_DURATION_CHARS: usize = 32;
 
 fn rule(rule: impl Into<String>, message: impl Into<String>) -> Value {
     json!({"rule": rule.into(), "message": message.into()})
@@ -26,31 +28,56 @@ pub fn retention(_: &mut SchemaGenerator) -> Schema {
     duration_within(limits::RETENTION, "72h")
 }
 
+/// The steps are strings only: before 1.34, Kubernetes ignores an int-or-string's `maxLength` when
+/// it estimates a rule's cost, and a list of them would be over its budget.
+pub fn backoff(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": limits::MAX_BACKOFF_STEPS,
+        "items": {
+            "type": "string",
+            "maxLength": MAX_DURATION_CHARS,
+            RULES: [is_duration(limits::BACKOFF, "10s")],
+        },
+        RULES: [rule("size(self) > 0", "has no steps; list some, such as [1s, 10s], or leave it out for the default")],
+    })
+}
+
 /// Integers pass the type check only so that the rule can say that the unit is missing.
-/// CEL's durations have no days, hence the two branches.
 fn duration_within(range: RangeInclusive<Duration>, example: &str) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        // Keeps kube from making it nullable, so that a null gets the default.
+        "nullable": false,
+        "maxLength": MAX_DURATION_CHARS,
+        RULES: [is_duration(range, example)],
+    })
+}
+
+/// CEL's durations have no days, hence the two branches.
+fn is_duration(range: RangeInclusive<Duration>, example: &str) -> Value {
     let (min, max) = (
         duration::format(*range.start()),
         duration::format(*range.end()),
     );
     let max_hours = range.end().as_secs() / 3600;
     let max_days = max_hours / 24;
-    json_schema!({
-        "x-kubernetes-int-or-string": true,
-        // Keeps kube from making it nullable, so that a null gets the default.
-        "nullable": false,
-        "maxLength": 32,
-        RULES: [rule(
-            format!(
-                "string(self) == self && (self.matches('^[1-9][0-9]{{0,3}}d$') \
-                 ? int(self.split('d')[0]) <= {max_days} \
-                 : self.matches('^([0-9]{{1,9}}(ms|s|m|h))+$') \
-                 && duration(self) >= duration('{min}') \
-                 && duration(self) <= duration('{max_hours}h'))"
-            ),
-            format!("must be a whole number with a unit (ms, s, m, h or d), such as {example}, from {min} to {max}"),
-        )],
-    })
+    let units = match max_days {
+        0 => "ms, s, m or h",
+        _ => "ms, s, m, h or d",
+    };
+    rule(
+        format!(
+            "string(self) == self && (self.matches('^[1-9][0-9]{{0,3}}d$') \
+             ? int(self.split('d')[0]) <= {max_days} \
+             : self.matches('^([0-9]{{1,9}}(ms|s|m|h))+$') \
+             && duration(self) >= duration('{min}') \
+             && duration(self) <= duration('{max_hours}h'))"
+        ),
+        format!(
+            "must be a whole number with a unit ({units}), such as {example}, from {min} to {max}"
+        ),
+    )
 }
 
 fn whole_number(range: RangeInclusive<i64>, other_rules: &[Value]) -> Schema {
@@ -69,6 +96,11 @@ pub fn max_checks(_: &mut SchemaGenerator) -> Schema {
     )
 }
 
+pub fn max_attempts(_: &mut SchemaGenerator) -> Schema {
+    let (min, max) = limits::MAX_ATTEMPTS.into_inner();
+    whole_number(min.into()..=max.into(), &[])
+}
+
 pub fn shards(_: &mut SchemaGenerator) -> Schema {
     whole_number(
         (*limits::SHARDS.start()).into()..=(*limits::SHARDS.end()).into(),
@@ -81,7 +113,7 @@ pub fn shards(_: &mut SchemaGenerator) -> Schema {
 
 pub fn queues(_: &mut SchemaGenerator) -> Schema {
     whole_number(
-        1..=MAX_QUEUES.into(),
+        1..=limits::MAX_QUEUES.into(),
         &[rule(
             "self >= oldSelf",
             "cannot be lowered, as that would strand the messages in the removed queues",
@@ -164,12 +196,35 @@ pub fn topic_names(generator: &mut SchemaGenerator) -> Schema {
     set_of(topic_name(generator))
 }
 
-pub fn group_names(_: &mut SchemaGenerator) -> Schema {
-    set_of(name(
-        names::MAX_GROUP_CHARS,
-        &names::RESERVED_GROUP_PREFIXES,
-        &[],
-    ))
+pub fn group_name(_: &mut SchemaGenerator) -> Schema {
+    name(names::MAX_GROUP_CHARS, &names::RESERVED_GROUP_PREFIXES, &[])
+}
+
+pub fn group_names(generator: &mut SchemaGenerator) -> Schema {
+    set_of(group_name(generator))
+}
+
+/// For a whole resource, whose own name stands in for a missing `spec.<noun>Name`.
+pub fn has_usable_name(noun: &str, max_chars: usize) -> Rule {
+    let rule = format!(
+        "has(self.spec.{noun}Name) || self.metadata.name.matches('^[^.]{{1,{max_chars}}}$')"
+    );
+    let message = format!(
+        "a {noun}'s name has no dots and at most {max_chars} characters; rename the resource or set spec.{noun}Name"
+    );
+    Rule::new(rule).message(message.as_str())
+}
+
+/// Like [`has_usable_name`]. The field may be added or removed where that changes nothing.
+pub fn keeps_its_name(noun: &str, kind: &str) -> Rule {
+    let name_in = |version| {
+        format!("(has({version}.spec.{noun}Name) ? {version}.spec.{noun}Name : self.metadata.name)")
+    };
+    let message =
+        format!("cannot be changed, as a {noun} cannot be renamed; create another {kind}");
+    Rule::new(format!("{} == {}", name_in("self"), name_in("oldSelf")))
+        .message(message.as_str())
+        .field_path(format!(".spec.{noun}Name"))
 }
 
 fn name(max_chars: usize, reserved_prefixes: &[&str], reserved_names: &[&str]) -> Schema {

@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterRef, TopicStatus, schema};
 
-pub const MAX_QUEUES: u32 = 256;
-
 /// The topic to create.
 #[derive(Clone, Debug, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(
@@ -18,11 +16,8 @@ pub const MAX_QUEUES: u32 = 256;
     category = "halfmq",
     status = "TopicStatus",
     doc = "A topic on every shard of a BrokerCluster. Deleting this resource keeps the topic and its messages.",
-    validation = Rule::new("has(self.spec.topicName) || self.metadata.name.matches('^[^.]{1,127}$')")
-        .message("a topic's name has no dots and at most 127 characters; rename the resource or set spec.topicName"),
-    validation = Rule::new("(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : self.metadata.name)")
-        .message("cannot be changed, as a topic cannot be renamed; create another Topic")
-        .field_path(".spec.topicName"),
+    validation = schema::has_usable_name("topic", halfmq_config::names::MAX_TOPIC_CHARS),
+    validation = schema::keeps_its_name("topic", "Topic"),
     printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.clusterRef.name"),
     printcolumn(name = "Topic", type_ = "string", json_path = ".status.topicName"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.messageType"),
@@ -40,7 +35,7 @@ pub struct TopicSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::topic_name")]
     pub topic_name: Option<String>,
-    /// The kind of message that the topic takes. Any takes both kinds.
+    /// The kind of message that the topic takes. Any takes every kind.
     #[serde(default)]
     pub message_type: MessageType,
     /// The number of queues on each shard, from 1 to 256. It can only grow.
@@ -56,6 +51,9 @@ fn default_queues() -> u32 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MessageType {
     Normal,
+    #[serde(rename = "FIFO")]
+    Fifo,
+    Delay,
     Transaction,
     #[default]
     Any,

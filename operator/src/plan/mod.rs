@@ -1,5 +1,7 @@
 //! From declared resources to what should exist. Nothing here does I/O.
 
+mod catalog;
+mod groups;
 mod policies;
 mod topics;
 
@@ -9,8 +11,10 @@ use std::time::Duration;
 
 use halfmq_config::{AutoCreate, Cluster, Config, Listen, Tls, TransactionCheck, duration, size};
 
+pub use catalog::{Wanted, admit};
+pub use groups::WantedGroup;
 pub use policies::admit_policies;
-pub use topics::{WantedTopic, admit_topics};
+pub use topics::WantedTopic;
 
 use crate::api::BrokerClusterSpec;
 use crate::declared::{ClusterKey, DeclaredCluster};

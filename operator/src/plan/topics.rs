@@ -1,13 +1,12 @@
 //! Which topics a cluster should have.
 
-use std::collections::HashMap;
-
+use halfmq_config::limits::MAX_QUEUES;
 use halfmq_config::names;
 
-use super::invalid;
-use crate::api::{MAX_QUEUES, MessageType};
+use super::{Wanted, invalid};
+use crate::api::{MessageType, Topic, TopicSpec};
 use crate::declared::DeclaredTopic;
-use crate::verdict::{Reason, Verdict};
+use crate::verdict::Verdict;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct WantedTopic {
@@ -16,37 +15,28 @@ pub struct WantedTopic {
     pub queues: u32,
 }
 
-/// One outcome for each resource, in order. The first to name a topic owns it.
-pub fn admit_topics(oldest_first: &[DeclaredTopic]) -> Vec<Result<WantedTopic, Verdict>> {
-    let mut owners = HashMap::new();
-    oldest_first
-        .iter()
-        .map(|declared| {
-            let topic = validate(declared)?;
-            let owner = *owners.entry(topic.name.clone()).or_insert(declared.name());
-            if owner != declared.name() {
-                return Err(Reason::Conflict.because(format!(
-                    "the older Topic {owner} declares topic {} too; delete one of the two resources",
-                    topic.name
-                )));
-            }
-            Ok(topic)
-        })
-        .collect()
-}
+impl Wanted for WantedTopic {
+    type Resource = Topic;
+    type Spec = TopicSpec;
+    const NOUN: &str = "topic";
 
-fn validate(declared: &DeclaredTopic) -> Result<WantedTopic, Verdict> {
-    let spec = declared.spec()?;
-    let name = spec.topic_name.as_deref().unwrap_or(declared.name());
-    names::check_topic(name).map_err(|problem| invalid(format!("topicName: {problem}")))?;
-    if !(1..=MAX_QUEUES).contains(&spec.queues) {
-        return Err(invalid(format!("queues: must be from 1 to {MAX_QUEUES}")));
+    fn validate(declared: &DeclaredTopic) -> Result<Self, Verdict> {
+        let spec = declared.spec()?;
+        let name = spec.topic_name.as_deref().unwrap_or(declared.name());
+        names::check_topic(name).map_err(|problem| invalid(format!("topicName: {problem}")))?;
+        if !(1..=MAX_QUEUES).contains(&spec.queues) {
+            return Err(invalid(format!("queues: must be from 1 to {MAX_QUEUES}")));
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            message_type: spec.message_type,
+            queues: spec.queues,
+        })
     }
-    Ok(WantedTopic {
-        name: name.to_owned(),
-        message_type: spec.message_type,
-        queues: spec.queues,
-    })
+
+    fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 #[cfg(test)]
@@ -55,11 +45,13 @@ mod tests {
 
     use super::*;
     use crate::declared::fixture;
+    use crate::plan::admit;
+    use crate::verdict::Reason;
 
     #[test]
     fn the_older_resource_owns_a_topic_and_a_malformed_one_owns_nothing() {
         let shop = json!({"name": "shop"});
-        let outcomes = admit_topics(&[
+        let outcomes = admit::<WantedTopic>(&[
             fixture(
                 "broken",
                 json!({"clusterRef": shop, "topicName": "orders", "queues": 0}),

@@ -20,7 +20,7 @@ use crate::manifests::Kind;
 use crate::plan::Plan;
 use crate::verdict::{CONFIG_APPLIED, READY, Reason, Verdict};
 
-/// What policies and topics need to know of a cluster with a valid spec.
+/// What policies, topics and groups need to know of a cluster with a valid spec.
 pub struct Running {
     pub plan: Plan,
     pub config_applied: Verdict,
@@ -39,7 +39,7 @@ impl Running {
     }
 }
 
-/// The error is what the cluster's policies and topics should say.
+/// The error is what the cluster's policies, topics and groups should say.
 pub async fn reconcile(
     context: &Context,
     reporter: &Reporter<'_>,

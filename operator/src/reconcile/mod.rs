@@ -1,8 +1,10 @@
-//! One pass over a cluster, its policies and its topics. A pass that finds nothing to change
-//! writes nothing.
+//! One pass over a cluster, its policies, its topics and its groups. A pass that finds nothing to
+//! change writes nothing.
 
+mod catalog;
 mod children;
 mod cluster;
+mod group;
 mod nodes;
 mod policy;
 mod report;
@@ -17,16 +19,16 @@ use crate::certificates::Lifetimes;
 use crate::declared::ClusterKey;
 use crate::kubernetes::Kubernetes;
 use crate::manifests::Images;
-use crate::plan::admit_policies;
+use crate::plan::{WantedGroup, WantedTopic, admit_policies};
 use crate::verdict::Reason;
 use report::Reporter;
 
-/// Brokers announce neither a reload nor a lost topic, so even a settled cluster is polled.
+/// Brokers announce neither a reload nor a lost topic or group, so even a settled cluster is polled.
 const SETTLED_DELAY: Duration = Duration::from_secs(15);
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 /// The delay doubles after this many unsettled passes in a row, up to [`SETTLED_DELAY`].
 const PASSES_PER_DOUBLING: u32 = 20;
-/// For each cluster: status writes, and calls to its nodes.
+/// For each kind of resource in a cluster: status writes, and calls to its nodes.
 const MAX_CONCURRENT_REQUESTS: usize = 8;
 
 pub struct Context {
@@ -40,7 +42,8 @@ pub struct Context {
 #[derive(Default)]
 pub struct Memory {
     applied: children::Applied,
-    committed: topic::Committed,
+    topics: catalog::Committed,
+    groups: catalog::Committed,
     config_hash: Option<String>,
     unsettled_passes: u32,
 }
@@ -61,7 +64,20 @@ pub async fn pass(context: &Context, key: &ClusterKey, memory: &mut Memory) -> O
         ))),
     };
     policy::reconcile(&reporter, &snapshot.policies, admission.outcomes, &running).await;
-    topic::reconcile(&reporter, &snapshot.topics, &running, &mut memory.committed).await;
+    tokio::join!(
+        catalog::reconcile::<WantedTopic>(
+            &reporter,
+            &snapshot.topics,
+            &running,
+            &mut memory.topics
+        ),
+        catalog::reconcile::<WantedGroup>(
+            &reporter,
+            &snapshot.groups,
+            &running,
+            &mut memory.groups
+        ),
+    );
 
     // A new config is worth watching closely, even in a cluster that has long been unsettled.
     let config_hash = running.ok().map(|running| running.plan.config_hash);
