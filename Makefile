@@ -4,7 +4,7 @@
 .NOTPARALLEL:
 .PHONY: test test-rust test-faults test-python test-java test-pods lint lint-rust lint-shell lint-python lint-chart \
 	e2e e2e-dashboard e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak bench bench-pending \
-	debug debug-faults static binaries java-classpath
+	lint-drivers e2e-lint-drivers debug debug-faults static binaries java-classpath
 
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TRIPLE = $(shell rustc --print host-tuple)
@@ -38,7 +38,7 @@ test-java: debug
 test-pods: $(VENV)/installed java-classpath
 	e2e/k8s/with-cluster $(IMAGES) $(VENV)/bin/pytest e2e/pods -m 'not slow' $(PYTEST_ARGS)
 
-lint: lint-shell lint-python lint-chart lint-rust
+lint: lint-shell lint-python lint-chart lint-drivers lint-rust
 
 lint-rust:
 	cargo fmt --all --check
@@ -55,7 +55,17 @@ lint-python: $(VENV)/installed
 lint-chart:
 	e2e/with-tools helm -- helm lint --strict charts/halfmq-operator
 
-e2e: e2e-faults e2e-simulation e2e-mutants e2e-dashboard e2e-pods e2e-install
+lint-drivers:
+	e2e/clients/go/driver check-format
+	e2e/clients/node/driver lint
+	e2e/clients/rust/driver check-format
+
+# These linters compile the clients, which takes minutes.
+e2e-lint-drivers: lint-drivers
+	e2e/clients/go/driver lint
+	e2e/clients/rust/driver lint
+
+e2e: e2e-lint-drivers e2e-faults e2e-simulation e2e-mutants e2e-dashboard e2e-pods e2e-install
 
 e2e-faults: debug-faults
 	e2e/with-tools ip faketime mkfs.ext4 -- "$(TARGET_DIR)/debug/halfmq-faults" long

@@ -1,0 +1,12 @@
+package: rocketmq
+version: 5.0.0
+pinned_in: Cargo.toml
+# The client's 4 MiB limit on a reply also counts the message's other fields.
+max_body_bytes: 4190000
+lacks:
+  change_invisible: The client has no such call.
+  gzip: The client hands a body over as it came, still compressed.
+  namespace: The client's setting for it is private.
+  push: The client has no push consumer.
+  recall: The client has no such call.
+  second_decision: A decision consumes the transaction, so a second one does not compile.
