@@ -57,6 +57,7 @@ impl Leadership {
             );
             let mut chores = JoinSet::new();
             chores.spawn(shard.clone().run_checks());
+            chores.spawn(shard.clone().run_timers());
             chores.spawn(shard.clone().run_retention());
             if self.role == Role::Standalone {
                 chores.spawn(link::serve_local(shard.clone(), self.producers.clone()));

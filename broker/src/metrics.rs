@@ -115,7 +115,7 @@ impl Families {
                 .with_label_values(&[name])
                 .inc_by(totals.contradictions);
             for (rank, reader) in topic.readers.iter().enumerate() {
-                let group = engine.group_name(reader.group);
+                let group = engine.group(reader.group).map(|it| it.name.as_str());
                 let group = group.filter(|_| rank < NAMED_GROUPS_PER_TOPIC);
                 self.expired_unread
                     .with_label_values(&[name, group.unwrap_or(OTHER_GROUPS)])

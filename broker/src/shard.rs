@@ -1,18 +1,21 @@
 //! The shard API, as the shard's leader serves it.
 
 mod consume;
+mod dead_letters;
 mod events;
 mod failure;
+mod groups;
 mod ids;
-mod leases;
 mod produce;
+mod receipts;
 mod retention;
+mod timers;
 mod topics;
 mod transactions;
 mod unread;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
@@ -20,24 +23,27 @@ use halfmq_engine::{Command, Locator};
 use halfmq_gateway::{LiveConfig, Role};
 use halfmq_protocol::cluster::{Done, Failure, Fault, reply, request};
 use halfmq_protocol::record::Message;
-use halfmq_replication::{Halted, Leader, ProposeError};
+use halfmq_replication::{Leader, ProposeError};
 use prost::Message as _;
 use tokio_util::sync::CancellationToken;
 
 use self::consume::Consumers;
 use self::failure::{OrFail, ToFailure};
 pub(crate) use self::ids::Ids;
+use self::timers::Alarm;
 use self::unread::Unread;
 use crate::checks::Checker;
 
-/// There is one for each spell of leadership, so no lease or check outlives the spell.
+/// There is one for each spell of leadership, so no poll or check outlives the spell.
 pub struct Shard {
+    this: Weak<Self>,
     role: Role,
     pub(crate) config: Arc<LiveConfig>,
     pub(crate) leader: Arc<Leader>,
     pub(crate) ids: Ids,
     pub(crate) checker: Checker,
     consumers: Consumers,
+    alarm: Alarm,
     unread: Unread,
     /// Ends long polls and links.
     pub(crate) draining: CancellationToken,
@@ -50,7 +56,8 @@ pub(crate) struct Stored {
 }
 
 impl Shard {
-    /// Nothing happens with time until [`Shard::check_round`] and [`Shard::cut`] are called.
+    /// Nothing happens with time until [`Shard::check_round`], [`Shard::fire_timers`] and
+    /// [`Shard::cut`] are called.
     pub fn new(
         role: Role,
         config: Arc<LiveConfig>,
@@ -58,7 +65,8 @@ impl Shard {
         draining: CancellationToken,
     ) -> Arc<Self> {
         let creation_id = leader.engine().creation_id();
-        let shard = Arc::new(Self {
+        let shard = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             role,
             ids: Ids {
                 shard: config.get().cluster.shard,
@@ -68,10 +76,11 @@ impl Shard {
             config,
             leader,
             consumers: Consumers::default(),
+            alarm: Alarm::default(),
             unread: Unread::default(),
             draining,
         });
-        let weak = Arc::downgrade(&shard);
+        let weak = shard.this.clone();
         shard.leader.listen(move |events| {
             if let Some(shard) = weak.upgrade() {
                 events.iter().for_each(|event| shard.react(*event));
@@ -91,7 +100,11 @@ impl Shard {
             Kind::End(end) => boxed(self.end(end)),
             Kind::Receive(receive) => boxed(self.receive(receive)),
             Kind::Ack(ack) => boxed(self.ack(ack)),
-            Kind::ChangeInvisible(change) => boxed(async move { self.change_invisible(&change) }),
+            Kind::ChangeInvisible(change) => boxed(self.change_invisible(change)),
+            Kind::Renew(renew) => boxed(self.renew(renew)),
+            Kind::Release(release) => boxed(self.release(release)),
+            Kind::DeadLetter(forward) => boxed(self.forward(forward)),
+            Kind::Recall(recall) => boxed(self.recall(recall)),
             Kind::Route(name) => boxed(async move { self.route(&name).await }),
             Kind::CreateTopic(create) => boxed(self.create_topic(create)),
             Kind::ListTopics(_) => boxed(async { self.list_topics() }),
@@ -99,10 +112,17 @@ impl Shard {
             Kind::DeleteTopic(topic) => boxed(self.delete_topic(topic)),
             Kind::AdoptTopic(topic) => boxed(self.adopt_topic(topic)),
             Kind::AutoCreateTopic(name) => boxed(self.auto_create_topic(name)),
-            Kind::FindGroup(name) => {
-                boxed(async move { self.find_group(&name).map(|_| topics::group(&name)) })
+            Kind::FindGroup(name) => boxed(async move { self.show_group(&name) }),
+            Kind::UseGroup(name) => boxed(self.use_group(name)),
+            Kind::AutoCreateGroup(name) => {
+                boxed(async move { self.auto_create_group(&name).await })
             }
-            Kind::CreateGroup(create) => boxed(self.create_group(create.name)),
+            Kind::CreateGroup(create) => boxed(self.create_group(create)),
+            Kind::AdoptGroup(group) => boxed(self.adopt_group(group)),
+            Kind::DescribeGroup(group) => boxed(async move { self.describe_group(&group.name) }),
+            Kind::ResetGroup(reset) => boxed(self.reset_group(reset)),
+            Kind::RedriveGroup(redrive) => boxed(self.redrive(redrive)),
+            Kind::DeleteGroup(group) => boxed(self.delete_group(group)),
             Kind::ListGroups(_) => boxed(async { Ok(self.list_groups()) }),
             Kind::ListTransactions(list) => boxed(self.list_transactions(list)),
             Kind::GetTransaction(get) => boxed(async move { self.get_transaction(&get.id).await }),
@@ -112,7 +132,7 @@ impl Shard {
                 let transferred = self.leader.transfer_to(to.replica).await;
                 transferred.or_fail().map(|()| Done {})
             }),
-            _ => Box::pin(async {
+            Kind::FindMessages(_) => Box::pin(async {
                 Err(Failure::new(
                     Fault::Invalid,
                     "this broker does not know that call; upgrade it",
@@ -126,28 +146,33 @@ impl Shard {
         &self,
         locators: Vec<Locator>,
     ) -> Result<Vec<Option<Stored>>, Failure> {
-        let leader = self.leader.clone();
-        let read = move || -> Result<_, Halted> {
-            let decode = |(command, payload)| {
-                let message = Message::decode(payload);
-                Ok(Stored {
-                    message: message.map_err(|e| {
-                        leader.halt(io::Error::other(format!("a stored message: {e}")))
-                    })?,
-                    transactional: !matches!(command, Command::Send { .. }),
-                })
-            };
-            let records = leader.read(&locators)?.into_iter();
-            records
-                .map(|record| record.map(decode).transpose())
-                .collect()
+        let shard = self.arc();
+        let read = move || shard.read_blocking(&locators);
+        tokio::task::spawn_blocking(read).await.or_fail()?
+    }
+
+    fn read_blocking(&self, locators: &[Locator]) -> Result<Vec<Option<Stored>>, Failure> {
+        let halt = |e| (self.leader).halt(io::Error::other(format!("a stored message: {e}")));
+        let decode = |(command, payload)| {
+            Ok(Stored {
+                message: Message::decode(payload).map_err(halt).or_fail()?,
+                transactional: matches!(command, Command::Half(_) | Command::Republish { .. }),
+            })
         };
-        tokio::task::spawn_blocking(read).await.or_fail()?.or_fail()
+        let records = self.leader.read(locators).or_fail()?.into_iter();
+        records
+            .map(|record| record.map(decode).transpose())
+            .collect()
     }
 
     pub(crate) async fn read_one(&self, locator: Locator) -> Result<Option<Message>, Failure> {
         let stored = self.read(vec![locator]).await?.pop().flatten();
         Ok(stored.map(|stored| stored.message))
+    }
+
+    /// For work that goes on in another task or thread.
+    fn arc(&self) -> Arc<Self> {
+        self.this.upgrade().expect("it is being called")
     }
 
     pub(crate) fn now_ms(&self) -> u64 {

@@ -2,6 +2,7 @@
 //!
 //! A topic's creation time tells its lives apart, and a copy keeps the time of its original. A
 //! deletion *bars* the name on every shard, up to the latest creation time that any of them has.
+//! The same goes for groups.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,12 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::{MAX_TOPICS, TopicKind};
 use crate::command::{Applied, Refusal};
+use crate::groups::MAX_GROUPS;
 use crate::keys::{Key, Table, decode, encode, load_table};
 use crate::kv::Kv;
 use crate::state::{Engine, Step};
 
 /// Beyond this the oldest goes. A bar matters only until its deletion has reached every shard.
-const MAX_BARS: usize = MAX_TOPICS;
+const MAX_BARS: usize = MAX_TOPICS + MAX_GROUPS;
 
 #[derive(Serialize, Deserialize)]
 struct Bar {
@@ -70,7 +72,7 @@ impl<K: Kv> Engine<K> {
         Ok(created)
     }
 
-    pub(crate) fn bar_topic(&mut self, name: String, through_ms: u64) -> Step {
+    pub(crate) fn bar(&mut self, name: String, through_ms: u64) -> Step {
         let bars = &mut self.bars.0;
         let earlier_ms = bars.remove(&name).map_or(0, |bar| bar.through_ms);
         if bars.len() >= MAX_BARS

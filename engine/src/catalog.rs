@@ -1,19 +1,20 @@
-//! Topics and consumer groups.
+//! Topics.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
 use crate::command::{Applied, Refusal};
 use crate::ids::{GroupId, TopicId};
-use crate::keys::{Key, Table, decode, encode, field, load_table};
+use crate::keys::{Key, Table, decode, encode, load_table};
 use crate::kv::Kv;
-use crate::schedule::{Listed, Run, Stage};
+use crate::run::Run;
+use crate::schedule::{Listed, Stage};
 use crate::state::{Engine, Step};
 
 pub const MAX_TOPICS: usize = 4096;
-pub const MAX_GROUPS: usize = 4096;
 pub const MAX_QUEUES: u16 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub enum TopicKind {
     Any,
     Normal,
     Transaction,
+    Fifo,
+    Delay,
 }
 
 impl TopicKind {
@@ -40,6 +43,8 @@ impl fmt::Display for TopicKind {
             Self::Any => "any",
             Self::Normal => "normal",
             Self::Transaction => "transaction",
+            Self::Fifo => "fifo",
+            Self::Delay => "delay",
         })
     }
 }
@@ -61,6 +66,12 @@ pub struct Topic {
     pub(crate) listings: [Run; 3],
     /// The lanes that are not empty, by producer group and stage.
     pub(crate) lanes: BTreeMap<(String, Stage), Run>,
+    pub(crate) timers: Run,
+    /// How many of the queues take FIFO messages. It follows their number only while they are all
+    /// empty, so that a message group is never in two of them.
+    pub(crate) ordered_queues: u16,
+    /// In a topic of dead letters, which has one queue: all before this offset have been redriven.
+    pub(crate) redriven: u64,
 }
 
 impl Topic {
@@ -68,8 +79,14 @@ impl Topic {
         self.listings[state as usize].count
     }
 
-    pub fn is_read_by(&self, group: GroupId) -> bool {
-        self.readers.iter().any(|reader| reader.group == group)
+    /// Delayed messages that are not due yet.
+    pub fn delayed(&self) -> u64 {
+        self.timers.count
+    }
+
+    /// The offsets of the retained dead letters that have not been redriven.
+    pub fn not_redriven(&self) -> Range<u64> {
+        self.redriven.max(self.queues[0].start)..self.queues[0].end
     }
 
     /// Visible messages that are still retained.
@@ -87,11 +104,11 @@ pub struct Queue {
     pub(crate) oldest_ms: u64,
 }
 
-/// A group that consumes a topic: it has logged an ack, if only an empty one, on any queue.
+/// A group that consumes a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reader {
     pub group: GroupId,
-    /// The messages that cuts have since deleted before the group acknowledged them.
+    /// The messages that cuts have since deleted before the group had finished with them.
     pub expired_unread: u64,
 }
 
@@ -111,8 +128,6 @@ pub(crate) struct Catalog {
     pub topics: BTreeMap<TopicId, Topic>,
     topic_ids: HashMap<String, TopicId>,
     changed: BTreeSet<TopicId>,
-    groups: BTreeMap<GroupId, String>,
-    group_ids: HashMap<String, GroupId>,
 }
 
 impl Catalog {
@@ -124,9 +139,6 @@ impl Catalog {
                 catalog.topic_ids.insert(topic.name.clone(), topic.id);
             }
             catalog.topics.insert(topic.id, topic);
-        }
-        for (key, row) in load_table(kv, Table::Groups)? {
-            catalog.add_group(GroupId(u32::from_be_bytes(field(&key, 1)?)), decode(&row)?);
         }
         Ok(catalog)
     }
@@ -152,15 +164,6 @@ impl Catalog {
         self.changed.insert(id);
         Some(topic)
     }
-
-    pub fn has_group(&self, id: GroupId) -> bool {
-        self.groups.contains_key(&id)
-    }
-
-    fn add_group(&mut self, id: GroupId, name: String) {
-        self.group_ids.insert(name.clone(), id);
-        self.groups.insert(id, name);
-    }
 }
 
 impl<K: Kv> Engine<K> {
@@ -175,18 +178,6 @@ impl<K: Kv> Engine<K> {
     /// In the order of their creation.
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
         self.catalog.topics.values().filter(|topic| !topic.deleted)
-    }
-
-    pub fn group_named(&self, name: &str) -> Option<GroupId> {
-        self.catalog.group_ids.get(name).copied()
-    }
-
-    pub fn group_name(&self, id: GroupId) -> Option<&str> {
-        self.catalog.groups.get(&id).map(String::as_str)
-    }
-
-    pub fn groups(&self) -> impl Iterator<Item = &str> {
-        self.catalog.groups.values().map(String::as_str)
     }
 
     pub(crate) fn create_topic(
@@ -233,6 +224,9 @@ impl<K: Kv> Engine<K> {
             deleted: false,
             listings: Default::default(),
             lanes: BTreeMap::new(),
+            timers: Run::default(),
+            ordered_queues: 0,
+            redriven: 0,
         };
         self.catalog.topics.insert(id, topic);
         Ok(id)
@@ -247,22 +241,16 @@ impl<K: Kv> Engine<K> {
         topic.deleted = true;
         let name = std::mem::take(&mut topic.name);
         self.catalog.topic_ids.remove(&name);
-        self.progress.forget_topic(id);
+        self.unsubscribe(|subscription| subscription.topic == id);
         Ok(Applied::Done)
     }
 
-    pub(crate) fn create_group(&mut self, name: String) -> Step {
-        if let Some(id) = self.group_named(&name) {
-            return Ok(Applied::Group(id));
-        }
-        let id = self.next_id("consumer groups", self.catalog.groups.len(), MAX_GROUPS)?;
-        let key = Key::of(Table::Groups).u32(id);
-        self.kv.insert(key.0, encode(&name));
-        self.catalog.add_group(GroupId(id), name);
-        Ok(Applied::Group(GroupId(id)))
-    }
-
-    fn next_id(&mut self, what: &'static str, count: usize, limit: usize) -> Result<u32, Refusal> {
+    pub(crate) fn next_id(
+        &mut self,
+        what: &'static str,
+        count: usize,
+        limit: usize,
+    ) -> Result<u32, Refusal> {
         let id = self.meta.last_id.checked_add(1).filter(|_| count < limit);
         self.meta.last_id = id.ok_or(Refusal::Limit { what, limit })?;
         Ok(self.meta.last_id)

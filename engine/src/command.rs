@@ -7,10 +7,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::TopicKind;
-use crate::ids::{GroupId, Locator, TopicId};
-use crate::progress::Subscription;
+use crate::groups::GroupSettings;
+use crate::ids::{GroupId, Locator, Marks, TopicId};
+use crate::progress::{Epoch, Subscription};
 use crate::schedule::Place;
 use crate::transactions::{Decider, Decision};
+use crate::unfinished::Lease;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -30,6 +32,9 @@ pub enum Command {
     },
     CreateGroup {
         name: String,
+        settings: GroupSettings,
+        /// Whether an existing group takes on these settings.
+        update: bool,
     },
     /// Makes the message in this record visible.
     Send {
@@ -75,8 +80,7 @@ pub enum Command {
         envelope: Envelope,
     },
     Ack {
-        subscription: Subscription,
-        offsets: Vec<Range<u64>>,
+        lease: Lease,
     },
     /// Does a bounded part of expiring what became visible, or was decided, before this time.
     Cut {
@@ -100,10 +104,93 @@ pub enum Command {
         time_ms: u64,
         index: u64,
     },
+    /// Creates a group that another shard has, unless it exists or is barred.
+    AdoptGroup {
+        name: String,
+        settings: GroupSettings,
+        created_ms: u64,
+    },
+    /// Also bars the name, like `BarTopic`.
+    DeleteGroup {
+        name: String,
+        through_ms: u64,
+    },
+    Subscribe {
+        subscription: Subscription,
+    },
+    /// The group goes on with what became visible at or after this time.
+    Reset {
+        subscription: Subscription,
+        to_ms: u64,
+    },
+    Deliver(DeliverCommand),
+    /// Makes a delivered message due again after this long.
+    Hide {
+        lease: Lease,
+        for_ms: u32,
+        why: Hiding,
+    },
+    /// Finishes a delivered message, and makes the copy in this record visible.
+    DeadLetter {
+        lease: Lease,
+        envelope: Envelope,
+        /// Not if its consumer has asked for more time since the leader looked.
+        only_if_due: bool,
+    },
+    /// Passes the next dead letter, and makes its copy in this record visible, if there is one.
+    Redrive {
+        dead_letters: TopicId,
+        offset: u64,
+        envelope: Option<Envelope>,
+    },
+    /// Holds the message in this record until it is due.
+    Schedule {
+        envelope: Envelope,
+        due_ms: u64,
+        request: Option<RequestId>,
+    },
+    /// Makes a bounded number of the topic's due messages visible, earliest first.
+    Fire {
+        topic: TopicId,
+    },
+    Recall {
+        timer: Locator,
+        topic: TopicId,
+    },
+}
+
+/// What a group's consumers are given from one queue, and what they pass over.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeliverCommand {
+    pub subscription: Subscription,
+    pub epoch: Epoch,
+    pub queue: u16,
+    /// Where the group's cursor moves, if that is forwards.
+    pub cursor: u64,
+    /// Messages on the cursor's way that the group does not want, in order.
+    pub skipped: Vec<Range<u64>>,
+    /// Due messages behind the cursor that it does not want.
+    pub dropped: Vec<u64>,
+    /// Offsets, each with the length of its lease in milliseconds.
+    pub leased: Vec<(u64, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hiding {
+    /// The consumer set the time, or failed.
+    Asked,
+    /// The same, but the attempt does not count.
+    Suspended,
+    /// The consumer still works on it.
+    Renewed,
+    /// The consumer has gone.
+    Released,
+    /// The consumer never got it, so the attempt does not count.
+    Undelivered,
 }
 
 /// What the engine knows of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     pub topic: TopicId,
     pub queue: u16,
@@ -111,6 +198,9 @@ pub struct Envelope {
     pub tag_hash: u32,
     /// The size of the stored message, so that a read can be budgeted before it starts.
     pub bytes: u32,
+    /// The hash of its message group, which then chooses the queue. 0 if it has none.
+    pub order: u64,
+    pub marks: Marks,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +237,7 @@ pub enum Applied {
     Group(GroupId),
     Sent { locator: Locator, offset: u64 },
     Half { transaction: Locator },
+    Scheduled { timer: Locator },
 }
 
 /// Why a command did not do what it asked. The text is shown to users.
@@ -156,8 +247,21 @@ pub enum Refusal {
     UnknownTopic,
     #[error("the consumer group does not exist; create it first")]
     UnknownGroup,
-    #[error("no such message is in the queue")]
+    #[error("the group exists with other settings; use those, or update it")]
+    GroupDiffers,
+    #[error("the group was never given this message; pass the receipt handle as received")]
     UnknownOffset,
+    #[error("the group has already finished with this message")]
+    Finished,
+    #[error("the message has been delivered again since; use the newer handle")]
+    Superseded,
+    #[error(
+        "no delayed message has this topic and recall handle; \
+         pass both as the send returned them, before the message is due"
+    )]
+    UnknownTimer,
+    #[error("the message is already due and visible, so it is too late to recall it")]
+    AlreadyFired,
     #[error(
         "no transaction has this id, topic and message id; \
          pass all three as the send returned them, within the retention time"
@@ -193,11 +297,15 @@ pub enum Refusal {
 pub enum Event {
     /// The topic has new visible messages.
     Arrived(TopicId),
+    /// The group may get a message sooner than it seemed, or its subscription has ended.
+    Rescheduled(Subscription),
+    /// A new timer is due at this time.
+    Scheduled(u64),
     Parked(TopicId, Locator),
     Discarded(TopicId, Locator),
     Expired(TopicId, Locator),
     /// This decision came after the opposite one.
     Contradicted(TopicId, Locator, Decision),
-    /// A cut deleted this many messages that the group had not acknowledged.
+    /// A cut deleted this many messages that the group had not finished with.
     ExpiredUnread(TopicId, GroupId, u64),
 }

@@ -19,15 +19,15 @@ pub(crate) enum Table {
     Meta = 1,
     /// topic id → `Topic`
     Topics = 2,
-    /// group id → name
+    /// group id → `Group`
     Groups = 3,
-    /// topic id, group id, queue → `Progress`
+    /// topic id, group id → `Progress`
     Progress = 4,
     /// gateway id → `Session`
     Requests = 5,
     /// time → the first log index that may be later
     Timeline = 6,
-    /// decision time, locator → nothing. Decided transactions that outlive their segment.
+    /// time, locator → nothing. Ended timers, and decided transactions that outlive their segment.
     Stragglers = 7,
     /// topic id, message id hash, body hash → locator of a pending half
     Resends = 8,
@@ -39,8 +39,16 @@ pub(crate) enum Table {
     Pages = 11,
     /// locator → `Transaction`
     Transactions = 12,
-    /// topic name → `Bar`
+    /// topic or group name → `Bar`
     Bars = 13,
+    /// epoch, and then as `unfinished.rs` says
+    Unfinished = 14,
+    /// epoch → the first of its keys that is not deleted yet
+    Retired = 15,
+    /// locator → `Timer`
+    Timers = 16,
+    /// topic id, due time, locator → nothing
+    WaitingTimers = 17,
 }
 
 #[derive(Clone)]

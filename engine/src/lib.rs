@@ -1,4 +1,5 @@
-//! The deterministic state machine of one shard: topics, groups, transactions and progress.
+//! The deterministic state machine of one shard: topics, groups, transactions, timers
+//! and progress.
 //!
 //! The engine is handed log entries in order and answers questions about the result. It reads no
 //! clock, no config and no message body, so one log always gives one state. Whatever depends on
@@ -7,6 +8,7 @@
 mod adoption;
 mod catalog;
 mod command;
+mod groups;
 mod ids;
 mod keys;
 mod kv;
@@ -14,19 +16,28 @@ mod progress;
 mod queues;
 mod requests;
 mod retention;
+mod run;
 mod schedule;
 mod state;
+mod timers;
 mod transactions;
+mod unfinished;
 
-pub use catalog::{MAX_GROUPS, MAX_QUEUES, MAX_TOPICS, Queue, Reader, Topic, TopicKind, Totals};
-pub use command::{Applied, Command, Envelope, Event, HalfCommand, Refusal, Reply, RequestId};
-pub use ids::{GroupId, Locator, TopicId, body_hash, id_hash, tag_hash};
+pub use catalog::{MAX_QUEUES, MAX_TOPICS, Queue, Reader, Topic, TopicKind, Totals};
+pub use command::{
+    Applied, Command, DeliverCommand, Envelope, Event, HalfCommand, Hiding, Refusal, Reply,
+    RequestId,
+};
+pub use groups::{Group, GroupSettings, MAX_GROUPS};
+pub use ids::{GroupId, Locator, Marks, TopicId, body_hash, id_hash, order_hash, tag_hash};
 pub use keys::HOST_KEY;
 pub use kv::{Kv, MemoryKv, Row};
-pub use progress::{Progress, Subscription};
+pub use progress::{Epoch, Progress, Subscription};
 pub use queues::QueueEntry;
 pub use schedule::{Lane, Listed, Place, Stage};
 pub use state::Engine;
+pub use timers::{Timer, TimerState};
 pub use transactions::{
     ConflictEnd, Decider, Decision, Half, Outcome, RESEND_WINDOW_MS, Transaction,
 };
+pub use unfinished::{Lease, Spot, Unfinished};

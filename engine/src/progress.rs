@@ -1,79 +1,71 @@
-//! What each consumer group has acknowledged: a cursor, and ranges beyond it.
+//! How far each consumer group has come in each topic.
+//!
+//! A group has a cursor in each queue. It has not come to the messages from there on, and has
+//! finished with those before it, except the ones that have an [`Unfinished`](crate::Unfinished)
+//! row. Those rows are on disk, so neither retries nor a stuck message group are limited by memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Reader;
-use crate::command::{Applied, Refusal};
+use crate::catalog::{Queue, Reader};
+use crate::command::{Applied, Event, Refusal};
 use crate::ids::{GroupId, TopicId};
 use crate::keys::{Key, Table, decode, encode, field, load_table};
 use crate::kv::Kv;
+use crate::run::Run;
 use crate::state::{Engine, Step};
 
-/// Gaps are unacknowledged messages, which the leader's lease limit keeps well below this.
-const MAX_RANGES: usize = 16_384;
-const MAX_SUBSCRIPTIONS: usize = 262_144;
+const MAX_SUBSCRIPTIONS: usize = 65_536;
 
-/// One group's view of one queue.
+/// One group's view of one topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Subscription {
     pub topic: TopicId,
     pub group: GroupId,
-    pub queue: u16,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Names a subscription's rows, and is never reused. A reset takes a new one and a deletion none,
+/// so both are done at once, and leave the old rows to cuts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    pub(crate) fn prefix(self) -> Key {
+        Key::of(Table::Unfinished).u64(self.0)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
-    /// Everything below is acknowledged or expired.
-    cursor: u64,
-    /// Sorted, beyond the cursor, and never touching it or each other.
-    acked: Vec<Range<u64>>,
+    pub epoch: Epoch,
+    /// By queue. One that is missing is 0.
+    cursors: Vec<u64>,
+    pub unfinished: u64,
+    /// The unfinished messages that have been delivered.
+    pub in_flight: u64,
+    /// The unfinished messages by when they are due, except those that wait for another.
+    pub(crate) due: Run,
 }
 
 impl Progress {
-    /// The first offset at or after `from` that is not acknowledged.
-    pub fn next_unacked(&self, from: u64) -> u64 {
-        let from = from.max(self.cursor);
-        let candidate = self.acked.partition_point(|range| range.end <= from);
-        match self.acked.get(candidate) {
-            Some(range) if range.start <= from => range.end,
-            _ => from,
-        }
+    /// The first retained offset that the group has not come to.
+    pub fn cursor(&self, number: u16, queue: &Queue) -> u64 {
+        let cursor = self.cursors.get(usize::from(number));
+        cursor.map_or(queue.start, |cursor| queue.start.max(*cursor))
     }
 
-    fn count_unacked(&self, offsets: Range<u64>) -> u64 {
-        let (start, end) = (offsets.start.max(self.cursor), offsets.end);
-        if start >= end {
-            return 0;
-        }
-        let first = self.acked.partition_point(|range| range.end <= start);
-        let within = self.acked[first..].iter().take_while(|r| r.start < end);
-        let acked: u64 = within.map(|r| r.end.min(end) - r.start.max(start)).sum();
-        end - start - acked
+    pub(crate) fn set_cursor(&mut self, queue: u16, offset: u64) {
+        let queue = usize::from(queue);
+        self.cursors.resize(self.cursors.len().max(queue + 1), 0);
+        self.cursors[queue] = offset;
     }
 
-    /// Returns false, and changes nothing, if that would take one range too many.
-    fn add(&mut self, mut new: Range<u64>) -> bool {
-        if new.is_empty() || new.end <= self.cursor {
-            return true;
-        }
-        let first = self.acked.partition_point(|range| range.end < new.start);
-        let past = self.acked.partition_point(|range| range.start <= new.end);
-        if first < past {
-            new = new.start.min(self.acked[first].start)..new.end.max(self.acked[past - 1].end);
-        }
-        if new.start <= self.cursor {
-            self.cursor = new.end;
-            self.acked.drain(..past);
-        } else if first < past || self.acked.len() < MAX_RANGES {
-            self.acked.splice(first..past, [new]);
-        } else {
-            return false;
-        }
-        true
+    /// The retained messages that the group has not finished with.
+    pub fn lag(&self, queues: &[Queue]) -> u64 {
+        let ahead = (0..).zip(queues).map(|(n, q)| q.end - self.cursor(n, q));
+        ahead.sum::<u64>() + self.unfinished
     }
 }
 
@@ -90,7 +82,6 @@ impl ProgressTable {
             let subscription = Subscription {
                 topic: TopicId(u32::from_be_bytes(field(&key, 1)?)),
                 group: GroupId(u32::from_be_bytes(field(&key, 5)?)),
-                queue: u16::from_be_bytes(field(&key, 9)?),
             };
             table.rows.insert(subscription, decode(&row)?);
         }
@@ -99,8 +90,7 @@ impl ProgressTable {
 
     pub fn flush(&mut self, kv: &mut impl Kv) {
         for id in std::mem::take(&mut self.changed) {
-            let key = Key::of(Table::Progress).u32(id.topic.0).u32(id.group.0);
-            let key = key.u16(id.queue).0;
+            let key = Key::of(Table::Progress).u32(id.topic.0).u32(id.group.0).0;
             match self.rows.get(&id) {
                 Some(progress) => kv.put(key, encode(progress)),
                 None => kv.delete(&key),
@@ -108,104 +98,104 @@ impl ProgressTable {
         }
     }
 
-    pub fn count_unacked(&self, subscription: Subscription, offsets: Range<u64>) -> u64 {
-        match self.rows.get(&subscription) {
-            Some(progress) => progress.count_unacked(offsets),
-            None => offsets.end - offsets.start,
-        }
+    pub fn edit(&mut self, subscription: Subscription) -> Result<&mut Progress, Refusal> {
+        let progress = self.rows.get_mut(&subscription).ok_or(Refusal::Finished)?;
+        self.changed.insert(subscription);
+        Ok(progress)
     }
 
-    pub fn forget_topic(&mut self, topic: TopicId) {
-        let forgotten = self.rows.extract_if(.., |id, _| id.topic == topic);
-        self.changed.extend(forgotten.map(|(id, _)| id));
+    /// For scans, which change nothing that is stored.
+    pub fn scannable(&mut self, subscription: Subscription) -> Option<&mut Progress> {
+        self.rows.get_mut(&subscription)
     }
 }
 
 impl<K: Kv> Engine<K> {
-    pub fn progress(&self, subscription: Subscription) -> &Progress {
-        static NONE: Progress = Progress {
-            cursor: 0,
-            acked: Vec::new(),
-        };
-        self.progress.rows.get(&subscription).unwrap_or(&NONE)
+    /// None until the group has subscribed.
+    pub fn progress(&self, subscription: Subscription) -> Option<&Progress> {
+        self.progress.rows.get(&subscription)
     }
 
-    /// Whether an ack would now make the group one of the topic's readers.
-    pub fn would_add_reader(&self, topic: TopicId, group: GroupId) -> bool {
-        self.progress.rows.len() < MAX_SUBSCRIPTIONS
-            && self.topic(topic).is_some_and(|t| !t.is_read_by(group))
-    }
-
-    pub(crate) fn ack(&mut self, subscription: Subscription, offsets: &[Range<u64>]) -> Step {
-        if !self.catalog.has_group(subscription.group) {
-            return Err(Refusal::UnknownGroup.into());
+    /// A new subscription starts at the earliest retained message.
+    pub(crate) fn subscribe(&mut self, subscription: Subscription) -> Step {
+        let Subscription { topic, group } = subscription;
+        self.group(group).ok_or(Refusal::UnknownGroup)?;
+        let topic = self.catalog.edit(topic)?;
+        if self.progress.rows.contains_key(&subscription) {
+            return Ok(Applied::Done);
         }
-        let queue = self.queue(subscription.topic, subscription.queue);
-        let queue = queue.ok_or(Refusal::UnknownTopic)?;
-        if offsets.iter().any(|range| range.end > queue.end) {
-            return Err(Refusal::UnknownOffset.into());
-        }
-        if !self.progress.rows.contains_key(&subscription) {
-            self.subscribe(subscription)?;
-        }
-        self.progress.changed.insert(subscription);
-        let progress = self.progress.rows.entry(subscription).or_default();
-        progress.add(0..queue.start);
-        if !offsets.iter().all(|range| progress.add(range.clone())) {
-            let (what, limit) = ("gaps in a group's acks on one queue", MAX_RANGES);
+        if self.progress.rows.len() >= MAX_SUBSCRIPTIONS {
+            let (what, limit) = ("pairs of group and topic", MAX_SUBSCRIPTIONS);
             return Err(Refusal::Limit { what, limit }.into());
         }
+        topic.readers.push(Reader {
+            group,
+            expired_unread: 0,
+        });
+        self.start_epoch(subscription, Vec::new());
         Ok(Applied::Done)
     }
 
-    fn subscribe(&mut self, Subscription { topic, group, .. }: Subscription) -> Step<()> {
-        if self.progress.rows.len() >= MAX_SUBSCRIPTIONS {
-            let (what, limit) = ("pairs of group and queue", MAX_SUBSCRIPTIONS);
-            return Err(Refusal::Limit { what, limit }.into());
+    pub(crate) fn reset(&mut self, subscription: Subscription, to_ms: u64) -> Step {
+        self.subscribe(subscription)?;
+        let queues = self.catalog.edit(subscription.topic)?.queues.len() as u16;
+        let cursors = (0..queues).map(|queue| self.offset_at(subscription.topic, queue, to_ms));
+        let cursors = cursors.collect::<io::Result<_>>()?;
+        self.start_epoch(subscription, cursors);
+        self.events.push(Event::Rescheduled(subscription));
+        Ok(Applied::Done)
+    }
+
+    pub(crate) fn unsubscribe(&mut self, which: impl Fn(&Subscription) -> bool) {
+        let ended = Vec::from_iter(self.progress.rows.extract_if(.., |id, _| which(id)));
+        for (subscription, progress) in ended {
+            if let Ok(topic) = self.catalog.edit(subscription.topic) {
+                topic.readers.retain(|it| it.group != subscription.group);
+            }
+            self.progress.changed.insert(subscription);
+            self.events.push(Event::Rescheduled(subscription));
+            self.retire(progress);
         }
-        if self.would_add_reader(topic, group) {
-            self.catalog.edit(topic)?.readers.push(Reader {
-                group,
-                expired_unread: 0,
-            });
+    }
+
+    fn start_epoch(&mut self, subscription: Subscription, cursors: Vec<u64>) {
+        self.meta.last_epoch.0 += 1;
+        let progress = Progress {
+            epoch: self.meta.last_epoch,
+            cursors,
+            ..Progress::default()
+        };
+        self.progress.changed.insert(subscription);
+        if let Some(old) = self.progress.rows.insert(subscription, progress) {
+            self.retire(old);
+        }
+    }
+
+    fn retire(&mut self, progress: Progress) {
+        if progress.unfinished > 0 {
+            let key = Key::of(Table::Retired).u64(progress.epoch.0);
+            self.kv.put(key.0, progress.epoch.prefix().0);
+            self.meta.retired += 1;
+        }
+    }
+
+    /// Deletes the rows of ended epochs, as far as the budget goes.
+    pub(crate) fn sweep_retired(&mut self, budget: &mut usize) -> io::Result<()> {
+        let table = Table::Retired as u8;
+        let limit = (self.meta.retired as usize).min(*budget);
+        for (key, from) in self.kv.scan(&[table], &[table + 1], limit)? {
+            let next_epoch = Epoch(u64::from_be_bytes(field(&key, 1)?) + 1);
+            let mut rows = self.kv.scan(&from, &next_epoch.prefix().0, *budget + 1)?;
+            let rest = rows.split_off(rows.len().min(*budget));
+            *budget -= rows.len();
+            rows.iter().for_each(|(key, _)| self.kv.delete(key));
+            if let Some((from, _)) = rest.into_iter().next() {
+                self.kv.put(key, from);
+                break;
+            }
+            self.kv.delete(&key);
+            self.meta.retired -= 1;
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn ranges_agree_with_a_set(adds in prop::collection::vec((0u64..40, 0u64..5), 0..40)) {
-            let mut progress = Progress::default();
-            let mut acked = BTreeSet::new();
-            for (start, len) in adds {
-                prop_assert!(progress.add(start..start + len));
-                acked.extend(start..start + len);
-                for from in 0..50 {
-                    let expected = (from..).find(|offset| !acked.contains(offset));
-                    prop_assert_eq!(Some(progress.next_unacked(from)), expected);
-                    for end in from..from + 8 {
-                        let unacked = (from..end).filter(|offset| !acked.contains(offset));
-                        prop_assert_eq!(progress.count_unacked(from..end), unacked.count() as u64);
-                    }
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn a_full_table_still_takes_acks_that_close_gaps() {
-        let mut progress = Progress::default();
-        let odd = |n: u64| 2 * n + 1..2 * n + 2;
-        assert!((0..MAX_RANGES as u64).all(|n| progress.add(odd(n))));
-        assert!(!progress.add(odd(MAX_RANGES as u64)));
-        assert!(progress.add(2..3));
-        assert_eq!(progress.next_unacked(1), 4);
     }
 }

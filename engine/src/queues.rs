@@ -6,13 +6,14 @@ use std::io;
 
 use crate::catalog::{Queue, TopicKind};
 use crate::command::{Applied, Envelope, Event, Refusal};
-use crate::ids::{Locator, TopicId};
+use crate::ids::{Locator, Marks, TopicId};
 use crate::keys::{Key, Table, field, inconsistent};
 use crate::kv::Kv;
 use crate::state::{Engine, Step};
+use crate::unfinished::Spot;
 
 const PAGE_ENTRIES: u64 = 64;
-const ENTRY_BYTES: usize = 24;
+const ENTRY_BYTES: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueEntry {
@@ -21,6 +22,8 @@ pub struct QueueEntry {
     pub visible_ms: u64,
     pub tag_hash: u32,
     pub bytes: u32,
+    pub order: u64,
+    pub marks: Marks,
 }
 
 fn page_key(topic: TopicId, queue: u16, offset: u64) -> Vec<u8> {
@@ -41,6 +44,8 @@ fn read_page(kv: &impl Kv, topic: TopicId, queue: u16, from: u64) -> io::Result<
                 visible_ms: u64::from_le_bytes(field(slot, 8)?),
                 tag_hash: u32::from_le_bytes(field(slot, 16)?),
                 bytes: u32::from_le_bytes(field(slot, 20)?),
+                order: u64::from_le_bytes(field(slot, 24)?),
+                marks: Marks(u64::from_le_bytes(field(slot, 32)?)),
             })
         })
         .collect::<io::Result<Vec<_>>>()?;
@@ -88,12 +93,37 @@ impl<K: Kv> Engine<K> {
         }
     }
 
+    /// None if it has expired.
+    pub fn queue_entry(&self, topic: TopicId, spot: Spot) -> io::Result<Option<QueueEntry>> {
+        let entries = self.read_queue(topic, spot.queue, spot.offset)?;
+        Ok(entries.first().copied().filter(|e| e.offset == spot.offset))
+    }
+
+    /// The first retained offset that became visible at or after this time, or the queue's end.
+    pub fn offset_at(&self, topic: TopicId, queue: u16, time_ms: u64) -> io::Result<u64> {
+        let Queue {
+            mut start, mut end, ..
+        } = self.queue(topic, queue).unwrap_or_default();
+        while start < end {
+            let middle = start.midpoint(end);
+            match read_page(&self.kv, topic, queue, middle)?[0].visible_ms < time_ms {
+                true => start = middle + 1,
+                false => end = middle,
+            }
+        }
+        Ok(start)
+    }
+
     pub fn queue(&self, topic: TopicId, queue: u16) -> Option<Queue> {
         self.topic(topic)?.queues.get(usize::from(queue)).copied()
     }
 
     pub(crate) fn send(&mut self, at: Locator, envelope: Envelope) -> Step {
-        self.admit(envelope, TopicKind::Normal)?;
+        let kind = match envelope.order {
+            0 => TopicKind::Normal,
+            _ => TopicKind::Fifo,
+        };
+        self.admit(envelope, kind)?;
         self.enqueue(at, envelope)
     }
 
@@ -106,7 +136,13 @@ impl<K: Kv> Engine<K> {
     pub(crate) fn enqueue(&mut self, locator: Locator, envelope: Envelope) -> Step {
         let now_ms = self.meta.time_ms;
         let topic = self.catalog.edit(envelope.topic)?;
-        let number = envelope.queue % topic.queues.len() as u16;
+        if topic.ordered_queues != topic.queues.len() as u16 && topic.messages() == 0 {
+            topic.ordered_queues = topic.queues.len() as u16;
+        }
+        let number = match envelope.order {
+            0 => envelope.queue % topic.queues.len() as u16,
+            order => (order % u64::from(topic.ordered_queues)) as u16,
+        };
         let queue = &mut topic.queues[usize::from(number)];
         let offset = queue.end;
 
@@ -124,6 +160,8 @@ impl<K: Kv> Engine<K> {
         page.extend_from_slice(&now_ms.to_le_bytes());
         page.extend_from_slice(&envelope.tag_hash.to_le_bytes());
         page.extend_from_slice(&envelope.bytes.to_le_bytes());
+        page.extend_from_slice(&envelope.order.to_le_bytes());
+        page.extend_from_slice(&envelope.marks.0.to_le_bytes());
         self.kv.put(key, page);
 
         if queue.start == queue.end {

@@ -1,7 +1,7 @@
 //! Retention. It counts from when a message became visible, or a transaction was decided.
 //!
 //! A cut moves the queues' starts and then the *floor*, a position in the log. Below the floor a
-//! record is needed only while its transaction is still stored: unsettled, or decided so late
+//! record is needed only while its transaction or timer is still stored: waiting, or ended so late
 //! that it is a *straggler*. The host moves those records aside and deletes the rest of the log.
 
 use std::io;
@@ -14,7 +14,8 @@ use crate::keys::{Key, Table, decode, encode, field};
 use crate::kv::{Kv, Row};
 use crate::progress::Subscription;
 use crate::state::{Engine, Step};
-use crate::transactions::{Outcome, Transaction, transaction_key};
+use crate::timers::timer_key;
+use crate::transactions::{Transaction, transaction_key};
 
 /// The rows that one cut may touch, which bounds how long it holds up other commands.
 const CUT_BUDGET: usize = 1024;
@@ -47,7 +48,11 @@ impl<K: Kv> Engine<K> {
     /// The first `limit` records in a range below the floor that are still needed. The set only
     /// ever shrinks.
     pub fn needed_records(&self, range: Range<Locator>, limit: usize) -> io::Result<Vec<Locator>> {
-        let rows = self.transactions_in(range, limit)?;
+        let timers = (timer_key(range.start), timer_key(range.end));
+        let mut rows = self.kv.scan(&timers.0, &timers.1, limit)?;
+        rows.extend(self.transactions_in(range, limit)?);
+        rows.sort_by(|a, b| a.0[1..].cmp(&b.0[1..]));
+        rows.truncate(limit);
         rows.iter().map(|(key, _)| locator_in(key, 1)).collect()
     }
 
@@ -56,6 +61,7 @@ impl<K: Kv> Engine<K> {
         let mut topics = self.catalog.topics.values();
         // Only a later entry marks the end of a quiet log as old, so the cut has to be that entry.
         Ok(self.meta.time_ms < before_ms
+            || self.meta.retired > 0
             || topics.any(|topic| is_expiring(topic, before_ms))
             || !self.older(Table::Stragglers, before_ms, 1)?.is_empty()
             || !self.older(Table::Timeline, before_ms, 1)?.is_empty())
@@ -85,8 +91,8 @@ impl<K: Kv> Engine<K> {
         self.meta.cut_ms
     }
 
-    pub(crate) fn keep_straggler(&mut self, id: Locator, outcome: &Outcome) {
-        let key = Key::of(Table::Stragglers).u64(outcome.decided_ms).u64(id.0);
+    pub(crate) fn keep_straggler(&mut self, id: Locator, ended_ms: u64) {
+        let key = Key::of(Table::Stragglers).u64(ended_ms).u64(id.0);
         self.kv.put(key.0, Vec::new());
     }
 
@@ -101,61 +107,87 @@ impl<K: Kv> Engine<K> {
         {
             self.meta.cut_ms = self.meta.cut_ms.max(before_ms);
         }
+        self.sweep_retired(&mut budget)?;
         Ok(Applied::Done)
     }
 
     /// This and the other steps of a cut return whether they finished within the budget.
-    fn trim_queues(&mut self, before_ms: u64, budget: &mut usize) -> io::Result<bool> {
+    fn trim_queues(&mut self, before_ms: u64, budget: &mut usize) -> Step<bool> {
         let topics = self.catalog.topics.values();
         let expiring = topics.filter(|topic| is_expiring(topic, before_ms));
-        for id in expiring.map(|topic| topic.id).collect::<Vec<TopicId>>() {
-            let Some(topic) = self.catalog.edit_even_if_deleted(id) else {
-                continue;
-            };
-            let limit_ms = queue_limit_ms(topic, before_ms);
-            for (number, queue) in (0..).zip(&mut topic.queues) {
-                let start = queue.start;
-                while *budget > 0 && holds_older(queue, limit_ms) {
-                    *budget -= 1;
-                    queue.trim_page(&mut self.kv, (id, number), limit_ms)?;
-                }
-                if start < queue.start && !topic.deleted {
-                    *budget = budget.saturating_sub(topic.readers.len() / READERS_PER_ROW);
-                    for reader in &mut topic.readers {
-                        let subscription = Subscription {
-                            topic: id,
-                            group: reader.group,
-                            queue: number,
-                        };
-                        let unread = self
-                            .progress
-                            .count_unacked(subscription, start..queue.start);
-                        if unread > 0 {
-                            reader.expired_unread += unread;
-                            self.events
-                                .push(Event::ExpiredUnread(id, reader.group, unread));
-                        }
+        for (id, queues) in Vec::from_iter(expiring.map(|it| (it.id, it.queues.len() as u16))) {
+            for number in 0..queues {
+                while let Some(expired) = self.trim_page(id, number, before_ms)? {
+                    let cost = 1 + self.charge_readers(id, number, expired)?;
+                    *budget = budget.saturating_sub(cost);
+                    if *budget == 0 {
+                        return Ok(false);
                     }
                 }
-                if holds_older(queue, limit_ms) {
+            }
+            if self.topic(id).is_none() {
+                if !self.drop_timers(id, budget)? {
                     return Ok(false);
                 }
-            }
-            if topic.deleted {
-                for (number, queue) in (0..).zip(&topic.queues) {
+                let queues = self.catalog.topics.remove(&id).map(|topic| topic.queues);
+                for (number, queue) in (0..).zip(queues.unwrap_or_default()) {
                     queue.drop_last_page(&mut self.kv, (id, number));
                 }
-                self.catalog.topics.remove(&id);
             }
         }
         Ok(true)
+    }
+
+    /// Returns the offsets that it expired, if there were any.
+    fn trim_page(&mut self, id: TopicId, number: u16, before_ms: u64) -> Step<Option<Range<u64>>> {
+        let Some(topic) = self.catalog.edit_even_if_deleted(id) else {
+            return Ok(None);
+        };
+        let limit_ms = queue_limit_ms(topic, before_ms);
+        let queue = &mut topic.queues[usize::from(number)];
+        if !holds_older(queue, limit_ms) {
+            return Ok(None);
+        }
+        let start = queue.start;
+        queue.trim_page(&mut self.kv, (id, number), limit_ms)?;
+        Ok(Some(start..queue.start))
+    }
+
+    /// Counts what each group had not finished with, and returns the cost of that in rows.
+    fn charge_readers(&mut self, id: TopicId, number: u16, expired: Range<u64>) -> Step<usize> {
+        let readers = self.topic(id).map_or(0, |topic| topic.readers.len());
+        let mut cost = readers / READERS_PER_ROW;
+        let queue = Queue {
+            start: expired.start,
+            ..Queue::default()
+        };
+        for rank in 0..readers {
+            let group = self.catalog.topics[&id].readers[rank].group;
+            let subscription = Subscription { topic: id, group };
+            let progress = self.progress(subscription);
+            let cursor = progress.map_or(expired.start, |it| it.cursor(number, &queue));
+            cost += usize::from(progress.is_some_and(|it| it.unfinished > 0));
+            let dropped = self.drop_unfinished(subscription, number, expired.clone())?;
+            cost += dropped;
+            let unread = expired.end.saturating_sub(cursor) + dropped as u64;
+            if unread > 0 {
+                self.catalog.edit(id)?.readers[rank].expired_unread += unread;
+                self.events.push(Event::ExpiredUnread(id, group, unread));
+            }
+        }
+        Ok(cost)
     }
 
     fn drop_stragglers(&mut self, before_ms: u64, budget: &mut usize) -> io::Result<bool> {
         for (key, _) in self.older(Table::Stragglers, before_ms, *budget)? {
             *budget -= 1;
             self.kv.delete(&key);
-            let row_key = transaction_key(locator_in(&key, 9)?);
+            let id = locator_in(&key, 9)?;
+            if self.timer(id)?.is_some() {
+                self.kv.delete(&timer_key(id));
+                continue;
+            }
+            let row_key = transaction_key(id);
             // It may have become conflicted since, and been settled again.
             if let Some(row) = self.kv.get(&row_key)?
                 && let Transaction::Decided(outcome) = decode(&row)?
@@ -178,7 +210,7 @@ impl<K: Kv> Engine<K> {
                     Transaction::Decided(outcome) if outcome.decided_ms < before_ms => {
                         self.kv.delete(&key);
                     }
-                    Transaction::Decided(outcome) => self.keep_straggler(id, &outcome),
+                    Transaction::Decided(outcome) => self.keep_straggler(id, outcome.decided_ms),
                     Transaction::Undecided(_) | Transaction::Conflicted { .. } => {}
                 }
             }

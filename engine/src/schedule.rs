@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::Refusal;
 use crate::ids::{Locator, TopicId};
-use crate::keys::{Key, Table, field};
+use crate::keys::{Key, Table};
 use crate::kv::Kv;
+use crate::run::Position;
 use crate::state::Engine;
 use crate::transactions::Transaction;
 
@@ -55,66 +56,6 @@ impl Listed {
     pub const ALL: [Self; 3] = [Self::Pending, Self::Parked, Self::Conflicted];
 }
 
-type Position = (u64, Locator);
-
-/// The rows under one key prefix, ordered by time and locator.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Run {
-    pub count: u64,
-    /// No row is below this. Scans start here, since stepping over deleted rows is slow.
-    #[serde(skip)]
-    floor: Position,
-}
-
-impl Run {
-    fn add(&mut self, kv: &mut impl Kv, prefix: Key, position: Position) {
-        if self.count == 0 || position < self.floor {
-            self.floor = position;
-        }
-        self.count += 1;
-        kv.insert(row_key(prefix, position), Vec::new());
-    }
-
-    fn remove(&mut self, kv: &mut impl Kv, prefix: Key, position: Position) {
-        self.count -= 1;
-        kv.delete(&row_key(prefix, position));
-    }
-
-    fn scan(
-        &mut self,
-        kv: &impl Kv,
-        prefix: Key,
-        (from, until_ms): (Position, u64),
-        limit: usize,
-    ) -> io::Result<Vec<Position>> {
-        let start = from.max(self.floor);
-        let end = (until_ms.saturating_add(1), Locator(0));
-        if self.count == 0 || start >= end || limit == 0 {
-            return Ok(Vec::new());
-        }
-        let at = prefix.0.len();
-        let limit = limit.min(self.count as usize);
-        let rows = kv.scan(
-            &row_key(prefix.clone(), start),
-            &row_key(prefix, end),
-            limit,
-        )?;
-        let positions = rows.iter().map(|(key, _)| {
-            let time_ms = u64::from_be_bytes(field(key, at)?);
-            Ok((time_ms, Locator(u64::from_be_bytes(field(key, at + 8)?))))
-        });
-        let positions = positions.collect::<io::Result<Vec<_>>>()?;
-        if start == self.floor {
-            self.floor = positions.first().copied().unwrap_or(end);
-        }
-        Ok(positions)
-    }
-}
-
-fn row_key(prefix: Key, (time_ms, locator): Position) -> Vec<u8> {
-    prefix.u64(time_ms).u64(locator.0).0
-}
-
 fn lane_prefix(topic: TopicId, producer_group: &str, stage: Stage) -> Key {
     let (kind, checks) = match stage {
         Stage::Sent => (0, 0),
@@ -155,7 +96,7 @@ impl<K: Kv> Engine<K> {
         let prefix = lane_prefix(lane.topic, &lane.producer_group, lane.stage);
         let found = run.scan(&self.kv, prefix, (Position::default(), until_ms), limit)?;
         let place = |(since_ms, transaction)| Place {
-            transaction,
+            transaction: Locator(transaction),
             stage: lane.stage,
             since_ms,
         };
@@ -175,17 +116,14 @@ impl<K: Kv> Engine<K> {
             return Ok(Vec::new());
         };
         let run = &mut entry.listings[state as usize];
-        run.scan(
-            &self.kv,
-            listing_prefix(topic, state),
-            (from, u64::MAX),
-            limit,
-        )
+        let range = ((from.0, from.1.0), u64::MAX);
+        let found = run.scan(&self.kv, listing_prefix(topic, state), range, limit)?;
+        Ok(found.iter().map(|at| (at.0, Locator(at.1))).collect())
     }
 
     /// When the topic's oldest pending half was stored.
     pub fn oldest_pending_ms(&mut self, topic: TopicId) -> io::Result<Option<u64>> {
-        let first = self.list(topic, Listed::Pending, Position::default(), 1)?;
+        let first = self.list(topic, Listed::Pending, (0, Locator(0)), 1)?;
         Ok(first.first().map(|(stored_ms, _)| *stored_ms))
     }
 
@@ -203,7 +141,7 @@ impl<K: Kv> Engine<K> {
             let key = (old.producer_group().to_owned(), place.stage);
             let prefix = lane_prefix(topic.id, &key.0, key.1);
             let run = topic.lanes.get_mut(&key).expect("its lane is not empty");
-            run.remove(kv, prefix, (place.since_ms, id));
+            run.remove(kv, prefix, (place.since_ms, id.0));
             if run.count == 0 {
                 topic.lanes.remove(&key);
             }
@@ -212,18 +150,18 @@ impl<K: Kv> Engine<K> {
             let key = (new.producer_group().to_owned(), place.stage);
             let prefix = lane_prefix(topic.id, &key.0, key.1);
             let run = topic.lanes.entry(key).or_default();
-            run.add(kv, prefix, (place.since_ms, id));
+            run.add(kv, prefix, (place.since_ms, id.0));
         }
 
         let (before, after) = (old.and_then(Transaction::listing), new.listing());
         if before != after {
             if let Some((state, time_ms)) = before {
                 let prefix = listing_prefix(topic.id, state);
-                topic.listings[state as usize].remove(kv, prefix, (time_ms, id));
+                topic.listings[state as usize].remove(kv, prefix, (time_ms, id.0));
             }
             if let Some((state, time_ms)) = after {
                 let prefix = listing_prefix(topic.id, state);
-                topic.listings[state as usize].add(kv, prefix, (time_ms, id));
+                topic.listings[state as usize].add(kv, prefix, (time_ms, id.0));
             }
         }
         Ok(())

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::adoption::Bars;
 use crate::catalog::Catalog;
 use crate::command::{Applied, Command, Event, Refusal, Reply};
+use crate::groups::Groups;
 use crate::ids::Locator;
 use crate::keys::{Key, Table, decode, encode};
 use crate::kv::Kv;
-use crate::progress::ProgressTable;
+use crate::progress::{Epoch, ProgressTable};
 use crate::requests::Requests;
 
 /// Small, limited tables live in memory and reach the store at [`Engine::flush`]. Whatever grows
@@ -19,6 +20,7 @@ pub struct Engine<K> {
     pub(crate) kv: K,
     pub(crate) meta: Meta,
     pub(crate) catalog: Catalog,
+    pub(crate) groups: Groups,
     pub(crate) bars: Bars,
     pub(crate) progress: ProgressTable,
     pub(crate) requests: Requests,
@@ -35,8 +37,11 @@ pub(crate) struct Meta {
     pub last_mark_ms: u64,
     /// Every mark and straggler from before this time has been dealt with.
     pub cut_ms: u64,
-    /// Records below this are expired, unless a transaction still needs them.
+    /// Records below this are expired, unless a transaction or timer still needs them.
     pub floor: Locator,
+    pub last_epoch: Epoch,
+    /// How many ended epochs still have rows.
+    pub retired: u64,
 }
 
 /// A command is either refused, which is an answer, or meets a failing store, which is fatal.
@@ -66,6 +71,7 @@ impl<K: Kv> Engine<K> {
         Ok(Self {
             meta: meta.map_or_else(|| Ok(Meta::default()), |row| decode(&row))?,
             catalog: Catalog::load(&kv)?,
+            groups: Groups::load(&kv)?,
             bars: Bars::load(&kv)?,
             progress: ProgressTable::load(&kv)?,
             requests: Requests::load(&kv)?,
@@ -109,7 +115,11 @@ impl<K: Kv> Engine<K> {
                 update,
             } => self.create_topic(name, kind, queues, update),
             Command::DeleteTopic { topic } => self.delete_topic(topic),
-            Command::CreateGroup { name } => self.create_group(name),
+            Command::CreateGroup {
+                name,
+                settings,
+                update,
+            } => self.create_group(name, settings, update),
             Command::Send { envelope, request } => {
                 self.once(request, |engine| engine.send(at, envelope))
             }
@@ -133,10 +143,7 @@ impl<K: Kv> Engine<K> {
                 transaction,
                 envelope,
             } => self.republish(at, transaction, envelope),
-            Command::Ack {
-                subscription,
-                offsets,
-            } => self.ack(subscription, &offsets),
+            Command::Ack { lease } => self.ack(lease),
             Command::Cut { before_ms } => self.cut(before_ms),
             Command::AdoptTopic {
                 name,
@@ -144,8 +151,38 @@ impl<K: Kv> Engine<K> {
                 queues,
                 created_ms,
             } => self.adopt_topic(name, kind, queues, created_ms),
-            Command::BarTopic { name, through_ms } => self.bar_topic(name, through_ms),
+            Command::BarTopic { name, through_ms } => self.bar(name, through_ms),
             Command::Mark { time_ms, index } => self.mark(time_ms, index.min(at.index())),
+            Command::AdoptGroup {
+                name,
+                settings,
+                created_ms,
+            } => self.adopt_group(name, settings, created_ms),
+            Command::DeleteGroup { name, through_ms } => self.delete_group(&name, through_ms),
+            Command::Subscribe { subscription } => self.subscribe(subscription),
+            Command::Reset {
+                subscription,
+                to_ms,
+            } => self.reset(subscription, to_ms),
+            Command::Deliver(deliver) => self.deliver(deliver),
+            Command::Hide { lease, for_ms, why } => self.hide(lease, for_ms, why),
+            Command::DeadLetter {
+                lease,
+                envelope,
+                only_if_due,
+            } => self.dead_letter(at, lease, envelope, only_if_due),
+            Command::Redrive {
+                dead_letters,
+                offset,
+                envelope,
+            } => self.redrive(at, dead_letters, offset, envelope),
+            Command::Schedule {
+                envelope,
+                due_ms,
+                request,
+            } => self.once(request, |engine| engine.schedule(at, envelope, due_ms)),
+            Command::Fire { topic } => self.fire(topic),
+            Command::Recall { timer, topic } => self.recall(timer, topic),
         }
     }
 

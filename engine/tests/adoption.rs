@@ -78,11 +78,11 @@ fn a_topic_created_again_is_later_even_on_a_slow_clock() {
 #[test]
 fn the_oldest_bar_makes_room() {
     let mut shard = Shard::new();
-    for number in (0..=MAX_TOPICS).rev() {
+    for number in (0..=MAX_TOPICS + MAX_GROUPS).rev() {
         shard.bar(&number.to_string(), 500);
     }
     shard.restart();
     let is_barred = |number: usize| shard.engine.is_barred(&number.to_string(), 500);
-    assert!(!is_barred(MAX_TOPICS));
-    assert!((0..MAX_TOPICS).all(is_barred));
+    assert!(!is_barred(MAX_TOPICS + MAX_GROUPS));
+    assert!((0..MAX_TOPICS + MAX_GROUPS).all(is_barred));
 }

@@ -24,7 +24,11 @@ impl Shard {
             update: false,
         });
         for name in ["a", "b", "c"] {
-            shard.apply(Command::CreateGroup { name: name.into() });
+            shard.apply(Command::CreateGroup {
+                name: name.into(),
+                settings: Default::default(),
+                update: false,
+            });
         }
         shard
     }
@@ -39,8 +43,7 @@ impl Shard {
         let envelope = Envelope {
             topic: TOPIC,
             queue,
-            tag_hash: 0,
-            bytes: 1,
+            ..Envelope::default()
         };
         for _ in 0..count {
             let request = None;
@@ -48,16 +51,22 @@ impl Shard {
         }
     }
 
+    /// The group finishes with these offsets, and leaves those between them unfinished.
     fn ack(&mut self, group: GroupId, queue: u16, offsets: &[Range<u64>]) {
         let subscription = Subscription {
             topic: TOPIC,
             group,
-            queue,
         };
-        self.apply(Command::Ack {
+        self.apply(Command::Subscribe { subscription });
+        self.apply(Command::Deliver(DeliverCommand {
             subscription,
-            offsets: offsets.to_vec(),
-        });
+            epoch: self.engine.progress(subscription).unwrap().epoch,
+            queue,
+            cursor: offsets.last().map_or(0, |last| last.end),
+            skipped: offsets.to_vec(),
+            dropped: Vec::new(),
+            leased: Vec::new(),
+        }));
     }
 
     /// Returns how many commands it took.

@@ -6,9 +6,21 @@ use std::fmt::Write;
 use halfmq_engine::*;
 
 const TOPIC: TopicId = TopicId(1);
+const SUBSCRIPTION: Subscription = Subscription {
+    topic: TOPIC,
+    group: GroupId(2),
+};
 
 fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn settings() -> GroupSettings {
+    GroupSettings {
+        fifo: true,
+        max_attempts: 3,
+        backoff_ms: vec![100, 2000],
+    }
 }
 
 /// One command for each entry, from index 0. Every kind is used, and leaves a row behind.
@@ -18,6 +30,8 @@ fn history() -> Vec<Command> {
         queue: 1,
         tag_hash: tag_hash("paid"),
         bytes: 300,
+        order: 0,
+        marks: Marks::of(["id", "key"]),
     };
     let half = |id: &str, first_check_delay_ms| {
         Command::Half(HalfCommand {
@@ -50,7 +64,11 @@ fn history() -> Vec<Command> {
             queues: 2,
             update: false,
         },
-        Command::CreateGroup { name: "g".into() },
+        Command::CreateGroup {
+            name: "g".into(),
+            settings: settings(),
+            update: false,
+        },
     ];
     history.extend(["3", "4", "5", "6", "7", "8", "9", "10"].map(|id| half(id, None)));
     history.extend([
@@ -92,13 +110,8 @@ fn history() -> Vec<Command> {
                 settled_below: 3,
             }),
         },
-        Command::Ack {
-            subscription: Subscription {
-                topic: TOPIC,
-                group: GroupId(2),
-                queue: 1,
-            },
-            offsets: vec![0..1, 2..3],
+        Command::Subscribe {
+            subscription: SUBSCRIPTION,
         },
         Command::DeleteTopic { topic: TOPIC },
         Command::Cut { before_ms: 23_000 },
@@ -115,6 +128,98 @@ fn history() -> Vec<Command> {
         Command::Mark {
             time_ms: 24_500,
             index: 25,
+        },
+    ]);
+    history.extend(consuming(envelope, history.len() as u64));
+    history
+}
+
+/// Timers, lines, leases and dead letters, from index `first` on. Topic 3 stands for the latter.
+fn consuming(plain: Envelope, first: u64) -> Vec<Command> {
+    let schedule = |due_ms| Command::Schedule {
+        envelope: plain,
+        due_ms,
+        request: None,
+    };
+    let envelope = Envelope {
+        order: order_hash("account"),
+        ..plain
+    };
+    let (queue, dead_letters) = ((envelope.order % 2) as u16, TopicId(3));
+    let deliver = |subscription, epoch, offset| {
+        Command::Deliver(DeliverCommand {
+            subscription,
+            epoch: Epoch(epoch),
+            queue,
+            cursor: u64::MAX,
+            skipped: vec![0..1, 1..4],
+            dropped: vec![0],
+            leased: vec![(offset, 30_000)],
+        })
+    };
+    let lease = |offset| Lease {
+        subscription: SUBSCRIPTION,
+        epoch: Epoch(1),
+        spot: Spot { queue, offset },
+        serial: 1,
+    };
+    let other = Subscription {
+        group: GroupId(4),
+        ..SUBSCRIPTION
+    };
+    let mut history = vec![schedule(0), schedule(900_000), schedule(901_000)];
+    history.push(Command::Recall {
+        timer: Locator::new(first + 1, 0),
+        topic: TOPIC,
+    });
+    history.extend(vec![
+        Command::Send {
+            envelope,
+            request: None
+        };
+        8
+    ]);
+    history.extend([
+        Command::Fire { topic: TOPIC },
+        deliver(SUBSCRIPTION, 1, 4),
+        Command::Ack { lease: lease(4) },
+        deliver(SUBSCRIPTION, 1, 5),
+        Command::DeadLetter {
+            lease: lease(5),
+            envelope: Envelope {
+                topic: dead_letters,
+                ..envelope
+            },
+            only_if_due: false,
+        },
+        Command::Redrive {
+            dead_letters,
+            offset: 0,
+            envelope: Some(envelope),
+        },
+        deliver(SUBSCRIPTION, 1, 6),
+    ]);
+    let hide = |why| Command::Hide {
+        lease: lease(6),
+        for_ms: 5000,
+        why,
+    };
+    use Hiding::*;
+    history.extend([Renewed, Released, Undelivered, Suspended, Asked].map(hide));
+    history.extend([
+        Command::AdoptGroup {
+            name: "h".into(),
+            settings: settings(),
+            created_ms: 7,
+        },
+        Command::Reset {
+            subscription: other,
+            to_ms: 0,
+        },
+        deliver(other, 3, 4),
+        Command::DeleteGroup {
+            name: "h".into(),
+            through_ms: 7,
         },
     ]);
     history

@@ -48,9 +48,8 @@ async fn create_topic(leader: &Leader) {
 fn message(body: &[u8]) -> Record {
     let envelope = Envelope {
         topic: TopicId(1),
-        queue: 0,
-        tag_hash: 0,
         bytes: body.len() as u32,
+        ..Envelope::default()
     };
     let request = None;
     Record::with_payload(&Command::Send { envelope, request }, body.len(), |record| {
@@ -177,7 +176,11 @@ async fn under_overload_messages_are_refused_and_other_commands_go_on() {
     // The runtime has one thread, so nothing is logged until the first await.
     let body = vec![0; 4 << 20];
     let mut sends = Vec::from_iter((0..12).map(|_| leader.propose_message(message(&body))));
-    let command = leader.propose(&Command::CreateGroup { name: "g".into() });
+    let command = leader.propose(&Command::CreateGroup {
+        name: "g".into(),
+        settings: Default::default(),
+        update: false,
+    });
     assert_eq!(sends.pop().unwrap().await, Err(ProposeError::Overloaded));
     assert!(command.await.is_ok());
     assert_eq!(

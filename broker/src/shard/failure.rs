@@ -17,14 +17,15 @@ impl ToFailure for Refusal {
         match self {
             Self::UnknownTopic => Fault::UnknownTopic,
             Self::UnknownGroup => Fault::UnknownGroup,
-            Self::UnknownOffset => Fault::BadReceipt,
+            Self::UnknownOffset | Self::Finished | Self::Superseded => Fault::BadReceipt,
             Self::UnknownTransaction => Fault::UnknownTransaction,
             Self::WrongKind(_) => Fault::WrongType,
-            Self::TopicDiffers { .. } => Fault::AlreadyExists,
-            Self::QueueCount { .. } => Fault::Invalid,
+            Self::TopicDiffers { .. } | Self::GroupDiffers => Fault::AlreadyExists,
+            Self::QueueCount { .. } | Self::UnknownTimer => Fault::Invalid,
             Self::TopicBusy(_)
             | Self::AlreadyCommitted
             | Self::AlreadyRolledBack
+            | Self::AlreadyFired
             | Self::NotParked
             | Self::NotConflicted => Fault::NotAllowed,
             Self::Abandoned => Fault::Unavailable,
@@ -88,4 +89,12 @@ pub(super) fn unknown_topic(name: &str) -> Failure {
         "the topic {name} does not exist; create it with a Topic resource or `halfmq topic create`"
     );
     Failure::new(Fault::UnknownTopic, message)
+}
+
+pub(super) fn unknown_group(name: &str) -> Failure {
+    let message = format!(
+        "the consumer group {name} does not exist; \
+         create it with a ConsumerGroup resource or `halfmq group create`"
+    );
+    Failure::new(Fault::UnknownGroup, message)
 }

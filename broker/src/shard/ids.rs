@@ -1,7 +1,7 @@
-//! Transaction ids and receipt handles. They hold all that is needed to serve them, so they stay
-//! valid on any node and after any restart.
+//! Transaction ids, recall handles and receipts. They hold all that is needed to serve them, so
+//! they stay valid on any node and after any restart.
 
-use halfmq_engine::{GroupId, Locator, Subscription, TopicId};
+use halfmq_engine::{Epoch, GroupId, Lease, Locator, Spot, Subscription, TopicId};
 
 pub(crate) struct Ids {
     pub shard: u32,
@@ -11,9 +11,9 @@ pub(crate) struct Ids {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Receipt {
-    pub subscription: Subscription,
-    pub offset: u64,
-    pub attempt: u32,
+    pub lease: Lease,
+    /// It went to a push consumer.
+    pub push: bool,
 }
 
 impl Ids {
@@ -26,28 +26,48 @@ impl Ids {
         Some(Locator(locator))
     }
 
-    pub(super) fn receipt(&self, receipt: Receipt) -> String {
-        let Subscription {
-            topic,
-            group,
-            queue,
-        } = receipt.subscription;
+    /// Spelled like a transaction id: the engine knows which of the two a locator is.
+    pub(super) fn recall_handle(&self, timer: Locator) -> String {
+        self.transaction(timer)
+    }
+
+    pub(super) fn parse_recall_handle(&self, handle: &str) -> Option<Locator> {
+        self.parse_transaction(handle)
+    }
+
+    pub(super) fn receipt(&self, Receipt { lease, push }: Receipt) -> String {
+        let (Subscription { topic, group }, spot) = (lease.subscription, lease.spot);
         format!(
-            "{}-{:016X}-{:X}-{:X}-{queue:X}-{:X}-{:X}",
-            self.shard, self.creation_id, topic.0, group.0, receipt.offset, receipt.attempt
+            "{}-{:016X}-{:X}-{:X}-{:X}-{:X}-{:X}-{:X}-{:X}",
+            self.shard,
+            self.creation_id,
+            topic.0,
+            group.0,
+            lease.epoch.0,
+            spot.queue,
+            spot.offset,
+            lease.serial,
+            u8::from(push)
         )
     }
 
     pub(super) fn parse_receipt(&self, handle: &str) -> Option<Receipt> {
-        let [topic, group, queue, offset, attempt] = self.fields(handle)?;
-        Some(Receipt {
+        let [topic, group, epoch, queue, offset, serial, push] = self.fields(handle)?;
+        let lease = Lease {
             subscription: Subscription {
                 topic: TopicId(topic.try_into().ok()?),
                 group: GroupId(group.try_into().ok()?),
-                queue: queue.try_into().ok()?,
             },
-            offset,
-            attempt: attempt.try_into().ok()?,
+            epoch: Epoch(epoch),
+            spot: Spot {
+                queue: queue.try_into().ok()?,
+                offset,
+            },
+            serial: serial.try_into().ok()?,
+        };
+        (push <= 1).then_some(Receipt {
+            lease,
+            push: push == 1,
         })
     }
 
@@ -96,9 +116,12 @@ mod tests {
 
     #[test]
     fn a_receipt_survives_its_text_form() {
-        let receipt = IDS.parse_receipt("12-0000000000000ABC-1-2-3-FF-4").unwrap();
-        assert_eq!((receipt.offset, receipt.attempt), (255, 4));
-        assert_eq!(IDS.receipt(receipt), "12-0000000000000ABC-1-2-3-FF-4");
-        assert_eq!(IDS.parse_receipt("12-ABC-1-2-10000-FF-4"), None);
+        let receipt = IDS
+            .parse_receipt("12-0000000000000ABC-1-2-9-3-FF-4-1")
+            .unwrap();
+        assert_eq!((receipt.lease.spot.offset, receipt.lease.serial), (255, 4));
+        assert!(receipt.push);
+        assert_eq!(IDS.receipt(receipt), "12-0000000000000ABC-1-2-9-3-FF-4-1");
+        assert_eq!(IDS.parse_receipt("12-ABC-1-2-9-10000-FF-4-1"), None);
     }
 }

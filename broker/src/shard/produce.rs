@@ -1,8 +1,8 @@
 //! Sends and decisions.
 
 use halfmq_engine::{
-    Applied, Command, Decider, Decision, Envelope, HalfCommand, Refusal, RequestId, TopicId,
-    TopicKind, body_hash, id_hash, tag_hash,
+    Applied, Command, Decider, Decision, Envelope, HalfCommand, Marks, Refusal, RequestId, TopicId,
+    TopicKind, body_hash, id_hash, order_hash, tag_hash,
 };
 use halfmq_protocol::cluster::{Done, EndRequest, Failure, SendRequest, Sent, Verdict};
 use halfmq_protocol::record::Message;
@@ -18,6 +18,8 @@ pub(super) fn envelope(topic: TopicId, queue: u16, message: &Message) -> Envelop
         queue,
         tag_hash: tag_hash(&message.tag),
         bytes: message.encoded_len() as u32,
+        order: order_hash(&message.message_group),
+        marks: Marks::of(message.keys.iter().chain([&message.message_id])),
     }
 }
 
@@ -30,14 +32,16 @@ pub(super) fn record(command: &Command, envelope: Envelope, message: Message) ->
 impl Shard {
     pub(super) async fn send(&self, send: SendRequest) -> Result<Sent, Failure> {
         let (topic, kind) = self.topic_for_use(&send.topic).await?;
+        let mut message = send.message.unwrap_or_default();
         // The engine checks this too, but by then the body would be in the log.
         let wanted = match send.half {
             true => TopicKind::Transaction,
+            false if message.deliver_at_ms != 0 => TopicKind::Delay,
+            false if !message.message_group.is_empty() => TopicKind::Fifo,
             false => TopicKind::Normal,
         };
         kind.admit(wanted).or_fail_on(&send.topic)?;
 
-        let mut message = send.message.unwrap_or_default();
         message.stored_ms = self.now_ms();
         let envelope = envelope(topic, send.queue as u16, &message);
         let request = send.request_id.map(|id| RequestId {
@@ -45,8 +49,8 @@ impl Shard {
             sequence: id.sequence,
             settled_below: id.settled_below,
         });
-        let command = match send.half {
-            true => Command::Half(HalfCommand {
+        let command = match wanted {
+            TopicKind::Transaction => Command::Half(HalfCommand {
                 envelope,
                 id_hash: id_hash(&message.message_id),
                 body_hash: body_hash(&message.body),
@@ -55,7 +59,12 @@ impl Shard {
                 first_check_delay_ms: send.first_check_delay_ms,
                 request,
             }),
-            false => Command::Send { envelope, request },
+            TopicKind::Delay => Command::Schedule {
+                envelope,
+                due_ms: message.deliver_at_ms,
+                request,
+            },
+            _ => Command::Send { envelope, request },
         };
         let proposal = self
             .leader
@@ -65,6 +74,7 @@ impl Shard {
             Applied::Half { transaction } => {
                 sent.transaction_id = self.ids.transaction(transaction)
             }
+            Applied::Scheduled { timer } => sent.recall_handle = self.ids.recall_handle(timer),
             Applied::Sent { offset, .. } => sent.offset = offset,
             _ => {}
         }

@@ -1,12 +1,11 @@
-//! Topics and consumer groups.
+//! Topics.
 
 use std::io;
 
-use halfmq_engine::{Command, GroupId, Listed, TopicId, TopicKind};
+use halfmq_config::names::DEAD_LETTER_PREFIX;
+use halfmq_engine::{Command, Listed, TopicId, TopicKind};
 use halfmq_gateway::Role;
-use halfmq_protocol::admin::{
-    CreateTopicRequest, Group, ListGroupsResponse, ListTopicsResponse, Topic, TopicType,
-};
+use halfmq_protocol::admin::{CreateTopicRequest, ListTopicsResponse, Topic, TopicType};
 use halfmq_protocol::cluster::{DeleteRequest, Done, Failure, Fault};
 use halfmq_replication::ShardEngine;
 
@@ -23,6 +22,8 @@ fn describe(engine: &mut ShardEngine, id: TopicId) -> io::Result<Option<Topic>> 
             TopicKind::Any => TopicType::Any.into(),
             TopicKind::Normal => TopicType::Normal.into(),
             TopicKind::Transaction => TopicType::Transaction.into(),
+            TopicKind::Fifo => TopicType::Fifo.into(),
+            TopicKind::Delay => TopicType::Delay.into(),
         },
         queues: topic.queues.len() as u32,
         messages: topic.messages(),
@@ -31,15 +32,8 @@ fn describe(engine: &mut ShardEngine, id: TopicId) -> io::Result<Option<Topic>> 
         conflicted: topic.count(Listed::Conflicted),
         oldest_pending_ms,
         created_ms: topic.created_ms,
-        delayed: 0,
+        delayed: topic.delayed(),
     }))
-}
-
-pub(super) fn group(name: &str) -> Group {
-    Group {
-        name: name.into(),
-        ..Group::default()
-    }
 }
 
 fn kind_of(topic_type: i32) -> Result<TopicKind, Failure> {
@@ -47,7 +41,9 @@ fn kind_of(topic_type: i32) -> Result<TopicKind, Failure> {
         Ok(TopicType::Any) => Ok(TopicKind::Any),
         Ok(TopicType::Normal) => Ok(TopicKind::Normal),
         Ok(TopicType::Transaction) => Ok(TopicKind::Transaction),
-        Ok(TopicType::Fifo | TopicType::Delay) | Err(_) => {
+        Ok(TopicType::Fifo) => Ok(TopicKind::Fifo),
+        Ok(TopicType::Delay) => Ok(TopicKind::Delay),
+        Err(_) => {
             let message = "this broker does not know that topic type; upgrade it";
             Err(Failure::new(Fault::Invalid, message))
         }
@@ -64,10 +60,13 @@ impl Shard {
         found.ok_or_else(|| unknown_topic(name))
     }
 
-    /// One of several shards creates nothing here: the gateway first asks the others for the topic.
+    /// One of several shards creates only dead letters' topics here, which are all alike. For any
+    /// other the gateway first asks the other shards.
     pub(super) async fn topic_for_use(&self, name: &str) -> Result<(TopicId, TopicKind), Failure> {
         match self.find_topic(name) {
-            Err(_) if self.config.get().cluster.shards == 1 => self.find_or_create(name).await,
+            Err(_) if self.config.get().cluster.shards == 1 || self.is_for_dead_letters(name) => {
+                self.find_or_create(name).await
+            }
             found => found,
         }
     }
@@ -77,39 +76,33 @@ impl Shard {
         self.describe_topic(&name)
     }
 
+    /// Whether it is the name for the dead letters of a group that exists.
+    fn is_for_dead_letters(&self, name: &str) -> bool {
+        let group = name.strip_prefix(DEAD_LETTER_PREFIX);
+        group.is_some_and(|group| self.find_group(group).is_ok())
+    }
+
     /// Creates the topic on its first use, where the config allows that.
     async fn find_or_create(&self, name: &str) -> Result<(TopicId, TopicKind), Failure> {
         let found = self.find_topic(name);
         let by_default = self.role == Role::Standalone;
-        if found.is_ok() || !self.config.get().auto_create.topics.unwrap_or(by_default) {
+        let is_allowed = self.config.get().auto_create.topics.unwrap_or(by_default);
+        if found.is_ok() || !(is_allowed || self.is_for_dead_letters(name)) {
             return found;
         }
         let proposal = self.leader.propose(&Command::CreateTopic {
             name: name.to_owned(),
             kind: TopicKind::Any,
-            queues: DEFAULT_QUEUES,
+            queues: match name.starts_with(DEAD_LETTER_PREFIX) {
+                true => 1,
+                false => DEFAULT_QUEUES,
+            },
             update: false,
         });
         let created = proposal.await.or_fail_on(name);
         // Someone may have created it first, with other settings.
         self.find_topic(name)
             .or_else(|missing| created.and(Err(missing)))
-    }
-
-    pub(super) async fn group_for_use(&self, name: &str) -> Result<GroupId, Failure> {
-        if self.find_group(name).is_err() && self.config.get().auto_create.groups {
-            self.create_group(name.to_owned()).await?;
-        }
-        self.find_group(name)
-    }
-
-    pub(super) fn find_group(&self, name: &str) -> Result<GroupId, Failure> {
-        self.leader.engine().group_named(name).ok_or_else(|| {
-            let message = format!(
-                "the consumer group {name} does not exist; create it with `halfmq group create`"
-            );
-            Failure::new(Fault::UnknownGroup, message)
-        })
     }
 
     pub(super) async fn route(&self, name: &str) -> Result<Topic, Failure> {
@@ -187,21 +180,6 @@ impl Shard {
         };
         let proposal = self.leader.propose(&Command::DeleteTopic { topic });
         proposal.await.or_fail_on(name)?;
-        self.consumers.forget(topic);
         Ok(Done {})
-    }
-
-    pub(super) async fn create_group(&self, name: String) -> Result<Group, Failure> {
-        let group = group(&name);
-        let proposal = self.leader.propose(&Command::CreateGroup { name });
-        proposal.await.or_fail().map(|_| group)
-    }
-
-    pub(super) fn list_groups(&self) -> ListGroupsResponse {
-        let engine = self.leader.engine();
-        let groups = engine.groups().map(group);
-        ListGroupsResponse {
-            groups: groups.collect(),
-        }
     }
 }

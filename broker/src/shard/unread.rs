@@ -54,7 +54,7 @@ impl Shard {
             let (topic, group) = {
                 let engine = self.leader.engine();
                 let topic = engine.topic(topic).map(|topic| topic.name.clone());
-                (topic, engine.group_name(group).map(str::to_owned))
+                (topic, engine.group(group).map(|group| group.name.clone()))
             };
             tracing::warn!(topic, group, messages, "{WHAT}");
         }

@@ -214,6 +214,7 @@ impl Case {
         let seen = Snapshot::take(&self.node, &mut self.ids, page_size, filtered).await;
         self.worlds.require(|model| {
             model.keep_expendable(|serial| seen.transactions.contains_key(&serial));
+            model.settle_lost_receive(&seen.receivable);
             checkers::state(model, &seen)
         });
 

@@ -166,6 +166,8 @@ pub struct Model {
     pub totals: [Totals; 2],
     pub acked: BTreeSet<Place>,
     pub invisible_until: BTreeMap<Place, u64>,
+    /// A receive without an answer: its topic, its batch size, and when its leases would end.
+    pub lost_receive: Option<(usize, usize, u64)>,
     /// The latest time that any cut has expired things before.
     pub cut_ms: u64,
     /// One for each error that the broker has logged since it started.
@@ -185,6 +187,7 @@ impl Model {
             totals: Default::default(),
             acked: BTreeSet::new(),
             invisible_until: BTreeMap::new(),
+            lost_receive: None,
             cut_ms: 0,
             alarms: Vec::new(),
             forwarded: BTreeMap::new(),
@@ -241,8 +244,18 @@ impl Model {
         places.filter(move |place| !self.acked.contains(place) && !is_held(*place))
     }
 
+    /// What a receive without an answer has leased shows only in what is no longer offered.
+    pub fn settle_lost_receive(&mut self, offered: &[Place]) {
+        if let Some((topic, most, until_ms)) = self.lost_receive.take() {
+            let hidden = self
+                .receivable()
+                .filter(|it| it.0 == topic && !offered.contains(it));
+            let leased = Vec::from_iter(hidden.take(most).map(|place| (place, until_ms)));
+            self.invisible_until.extend(leased);
+        }
+    }
+
     pub fn restart(&mut self) {
-        self.invisible_until.clear();
         self.alarms.clear();
     }
 

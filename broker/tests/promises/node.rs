@@ -7,9 +7,10 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use halfmq_broker::{CheckPort, Shard};
 use halfmq_config::Config;
+use halfmq_engine::Command;
 use halfmq_gateway::{LiveConfig, Role};
 use halfmq_protocol::admin::{CreateGroupRequest, CreateTopicRequest};
-use halfmq_protocol::cluster::{Check, Delivery, ReceiveRequest, reply, request};
+use halfmq_protocol::cluster::{Check, Delivery, Fault, ReceiveRequest, reply, request};
 use halfmq_replication::{Clock, Halted, Leader, Replica, ReplicaOptions};
 use halfmq_store::LogOptions;
 use halfmq_store::simulated::SimulatedDisk;
@@ -18,10 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::model::TOPICS;
 use crate::producers::GATEWAYS;
 
-/// Receives and acknowledges.
 pub const CONSUMERS: &str = "consumers";
-/// Never acknowledges, and so sees all that is visible.
-pub const AUDITORS: &str = "auditors";
 const MAX_ROUNDS: usize = 100;
 
 pub struct Node {
@@ -85,36 +83,39 @@ impl Node {
             };
             ask!(self, CreateTopic(create) => Topic);
         }
-        for name in [CONSUMERS, AUDITORS] {
-            ask!(self, CreateGroup(CreateGroupRequest { name: name.into(), ..Default::default() }) => Group);
-        }
+        let create = CreateGroupRequest {
+            name: CONSUMERS.into(),
+            max_attempts: 1000,
+            ..CreateGroupRequest::default()
+        };
+        ask!(self, CreateGroup(create) => Group);
     }
 
     /// Logs a record that changes nothing. If that works, all that was proposed before is durable.
     pub async fn sync(&self) -> bool {
-        let name = AUDITORS.into();
-        let again = request::Kind::CreateGroup(CreateGroupRequest {
-            name,
-            ..Default::default()
-        });
-        matches!(self.shard.handle(again).await, Ok(reply::Kind::Group(_)))
+        let again = Command::CreateShard { creation_id: 0 };
+        self.leader.propose(&again).await.is_ok()
     }
 
+    /// None if the node is down.
     pub async fn receive(
         &self,
         topic: usize,
-        group: &str,
         max_messages: u32,
         invisible_ms: u32,
-    ) -> Vec<Delivery> {
+    ) -> Option<Vec<Delivery>> {
         let receive = ReceiveRequest {
             topic: TOPICS[topic].name.into(),
-            group: group.into(),
+            group: CONSUMERS.into(),
             max_messages,
             invisible_ms,
             ..ReceiveRequest::default()
         };
-        ask!(self, Receive(receive) => Received).deliveries
+        match self.shard.handle(request::Kind::Receive(receive)).await {
+            Ok(reply::Kind::Received(received)) => Some(received.deliveries),
+            Err(failure) if failure.fault() == Fault::Unavailable => None,
+            other => panic!("a receive got {other:?}"),
+        }
     }
 
     /// Lets the checker do all that it wants to now. Returns the checks in the order in which

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use halfmq_engine::Totals;
+use halfmq_engine::{Command, QueueEntry, Spot, Subscription, Totals};
 use halfmq_protocol::admin::{
     DescribeTopicRequest, GetTransactionRequest, ListTransactionsRequest, Topic, Transaction,
     TransactionState as State,
 };
-use halfmq_protocol::cluster::{ChangeInvisibleRequest, Delivery, Fault, reply, request};
+use halfmq_protocol::cluster::{Delivery, Fault, reply, request};
 use halfmq_protocol::record::Message;
+use prost::Message as _;
 
 use crate::alarms;
 use crate::model::{Place, Serial, TOPICS};
-use crate::node::{AUDITORS, CONSUMERS, Node, ask};
+use crate::node::{CONSUMERS, Node, ask};
 
 pub const LISTED: [State; 3] = [State::Pending, State::Parked, State::Conflicted];
 
@@ -73,7 +74,7 @@ pub struct Snapshot {
     pub transactions: BTreeMap<Serial, Transaction>,
     /// In the order of their places.
     pub visible: Vec<Delivered>,
-    /// What the consumer group was offered.
+    /// What the consumer group could be given.
     pub receivable: Vec<Place>,
     pub alarms: Vec<Serial>,
 }
@@ -91,9 +92,13 @@ impl Snapshot {
             snapshot.topics.push(described);
             let totals = node.leader.engine().topic_named(spec.name).unwrap().totals;
             snapshot.totals.push(totals);
-            snapshot.visible.extend(peek(node, topic, AUDITORS).await);
-            let offered = peek(node, topic, CONSUMERS).await;
-            snapshot.receivable.extend(offered.iter().map(|d| d.place));
+            for (spot, entry) in retained(node, topic) {
+                let delivered = read(node, topic, spot, entry);
+                if is_receivable(node, topic, spot) {
+                    snapshot.receivable.push(delivered.place);
+                }
+                snapshot.visible.push(delivered);
+            }
             for state in LISTED.into_iter().filter(|_| filtered) {
                 snapshot.list(node, ids, spec.name, state).await;
             }
@@ -151,20 +156,44 @@ impl Snapshot {
     }
 }
 
-/// Receives all that a group can, and gives it straight back.
-async fn peek(node: &Node, topic: usize, group: &str) -> Vec<Delivered> {
-    let mut seen = Vec::new();
-    for delivery in node.receive(topic, group, u32::MAX, 1000).await {
-        let give_back = ChangeInvisibleRequest {
-            topic: TOPICS[topic].name.into(),
-            group: group.into(),
-            receipt: delivery.receipt.clone(),
-            invisible_ms: 0,
-            suspend: false,
-        };
-        ask!(node, ChangeInvisible(give_back) => Done);
-        seen.push(Delivered::new(topic, delivery));
+/// These three ask the engine, as a receive would write to the log.
+fn retained(node: &Node, topic: usize) -> Vec<(Spot, QueueEntry)> {
+    let (engine, mut found) = (node.leader.engine(), Vec::new());
+    let id = engine.topic_named(TOPICS[topic].name).unwrap().id;
+    for queue in 0..TOPICS[topic].queues as u16 {
+        let mut from = 0;
+        while let page @ [.., last] = &engine.read_queue(id, queue, from).unwrap()[..] {
+            from = last.offset + 1;
+            let at = |offset| Spot { queue, offset };
+            found.extend(page.iter().map(|entry| (at(entry.offset), *entry)));
+        }
     }
-    seen.sort_by_key(|delivered| delivered.place);
-    seen
+    found
+}
+
+fn read(node: &Node, topic: usize, spot: Spot, entry: QueueEntry) -> Delivered {
+    let record = node.leader.read(&[entry.locator]).unwrap().remove(0);
+    let (command, payload) = record.unwrap_or_else(|| panic!("P8: {spot:?} has lost its body"));
+    let delivery = Delivery {
+        message: Some(Message::decode(payload).unwrap()),
+        transactional: !matches!(command, Command::Send { .. }),
+        queue: spot.queue.into(),
+        offset: spot.offset,
+        ..Delivery::default()
+    };
+    Delivered::new(topic, delivery)
+}
+
+fn is_receivable(node: &Node, topic: usize, spot: Spot) -> bool {
+    let (engine, now_ms) = (node.leader.engine(), node.replica.clock().now_ms());
+    let topic = engine.topic_named(TOPICS[topic].name).unwrap();
+    let subscription = Subscription {
+        topic: topic.id,
+        group: engine.group_named(CONSUMERS).unwrap().id,
+    };
+    engine.progress(subscription).is_none_or(|progress| {
+        let row = engine.unfinished(progress.epoch, spot).unwrap();
+        spot.offset >= progress.cursor(spot.queue, &topic.queues[usize::from(spot.queue)])
+            || row.is_some_and(|row| row.due_ms.unwrap() <= now_ms)
+    })
 }

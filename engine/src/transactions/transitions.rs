@@ -286,7 +286,7 @@ impl<K: Kv> Engine<K> {
         if let Transaction::Decided(outcome) = &new
             && id < self.meta.floor
         {
-            self.keep_straggler(id, outcome);
+            self.keep_straggler(id, outcome.decided_ms);
         }
         self.kv.put(transaction_key(id), encode(&new));
         Ok(Applied::Done)

@@ -48,6 +48,8 @@ async fn a_follower_that_is_short_of_disk_stops_messages_and_nothing_else() {
     send_until(&mut shard, Err(ProposeError::DiskFull(2))).await;
     let group = Command::CreateGroup {
         name: "readers".into(),
+        settings: Default::default(),
+        update: false,
     };
     assert!(shard.log(|it| it.propose(&group)).await.is_ok());
     shard.assert_agreement().await;
@@ -72,6 +74,8 @@ async fn a_follower_whose_disk_fills_altogether_goes_on_as_itself_when_there_is_
     shard.disk(2).set_free_bytes(0);
     let group = Command::CreateGroup {
         name: "readers".into(),
+        settings: Default::default(),
+        update: false,
     };
     assert!(shard.log(|it| it.propose(&group)).await.is_ok());
     until("it has met the full disk", || {

@@ -46,6 +46,8 @@ async fn a_leader_whose_followers_commit_before_its_own_sync_keeps_its_log_at_a_
     shard.disk(0).hold_log_syncs(true);
     let group = halfmq_engine::Command::CreateGroup {
         name: "late".into(),
+        settings: Default::default(),
+        update: false,
     };
     let answer = leader.propose(&group);
     let applied_end = |place| Contents::of(&shard.replica(place)).unwrap().indexes.end;

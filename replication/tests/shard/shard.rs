@@ -52,9 +52,8 @@ pub fn options() -> ReplicaOptions {
 fn envelope(body: &[u8]) -> Envelope {
     Envelope {
         topic: TOPIC,
-        queue: 0,
-        tag_hash: 0,
         bytes: body.len() as u32,
+        ..Envelope::default()
     }
 }
 

@@ -1,18 +1,14 @@
 //! The budget for messages that have been read for a receive, and have not left the shard yet.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use halfmq_protocol::cluster::Delivery;
+use halfmq_protocol::record::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::Instant;
 
 const READ_BYTES: usize = 64 << 20;
-/// The largest body with its properties, which is also the largest batch.
-const BATCH_BYTES: u32 = (4 << 20) + (64 << 10);
-/// Even a receive that would not wait for a message waits this long for room.
-const MIN_WAIT: Duration = Duration::from_millis(250);
+/// The largest body with its properties.
+const MESSAGE_BYTES: u32 = (4 << 20) + (64 << 10);
 
 pub(super) struct ReadBudget(Arc<Semaphore>);
 
@@ -23,32 +19,29 @@ impl Default for ReadBudget {
 }
 
 impl ReadBudget {
-    /// Room for any batch. It comes before the leases, which would run out during the wait.
-    pub async fn reserve(&self, deadline: Instant) -> Option<Room> {
-        let deadline = deadline.max(Instant::now() + MIN_WAIT);
-        let permit = self.0.clone().acquire_many_owned(BATCH_BYTES);
-        Some(Room(
-            tokio::time::timeout_at(deadline, permit).await.ok()?.ok()?,
-        ))
+    pub fn try_reserve(&self, bytes: u32) -> Option<Room> {
+        let permit = self
+            .0
+            .clone()
+            .try_acquire_many_owned(bytes.min(MESSAGE_BYTES));
+        permit.ok().map(|_permit| Room { _permit })
+    }
+
+    /// Resolves once any message would fit. Meanwhile smaller ones cannot take the room away.
+    pub async fn room(&self) {
+        drop(self.0.acquire_many(MESSAGE_BYTES).await);
     }
 }
 
-pub(super) struct Room(OwnedSemaphorePermit);
+pub(super) struct Room {
+    _permit: OwnedSemaphorePermit,
+}
 
 impl Room {
-    pub fn shrink_to(&mut self, bytes: u64) {
-        drop(
-            self.0
-                .split(self.0.num_permits().saturating_sub(bytes as usize)),
-        );
-    }
-
-    /// The room is free again once the last body is dropped: when the batch has been encoded.
-    pub fn tie_to(self, deliveries: &mut [Delivery]) {
-        if let Some(message) = deliveries.last_mut().and_then(|it| it.message.as_mut()) {
-            let body = std::mem::take(&mut message.body);
-            message.body = Bytes::from_owner(Tied { body, _room: self });
-        }
+    /// The room is free again once the body is dropped: when it has been encoded.
+    pub fn tie_to(self, message: &mut Message) {
+        let body = std::mem::take(&mut message.body);
+        message.body = Bytes::from_owner(Tied { body, _room: self });
     }
 }
 
@@ -69,20 +62,17 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn batches_hold_their_size_until_they_are_dropped() {
-        let (budget, mut batches) = (ReadBudget::default(), Vec::new());
-        while let Some(mut room) = budget.reserve(Instant::now()).await {
-            let mut batch = [Delivery::default()];
-            batch[0].message.get_or_insert_default();
-            room.shrink_to(1 << 20);
-            room.tie_to(&mut batch);
-            batches.push(batch);
-            assert!(batches.len() <= 60);
+    #[test]
+    fn messages_hold_their_size_until_they_are_dropped() {
+        let (budget, mut messages) = (ReadBudget::default(), Vec::new());
+        while let Some(room) = budget.try_reserve(1 << 20) {
+            room.tie_to(messages.push_mut(Message::default()));
+            assert!(messages.len() <= 64);
         }
-        assert_eq!(batches.len(), 60);
-        batches.pop();
-        let room = tokio::task::unconstrained(budget.reserve(Instant::now()));
-        assert!(room.now_or_never().flatten().is_some());
+        assert_eq!(messages.len(), 64);
+        messages.truncate(60);
+        assert!(budget.room().now_or_never().is_none());
+        messages.pop();
+        assert!(budget.room().now_or_never().is_some());
     }
 }

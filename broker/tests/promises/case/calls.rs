@@ -65,8 +65,13 @@ impl Case {
         let topic = self.workload.rng.usize(..TOPICS.len());
         let max_messages = self.workload.rng.u32(1..=4);
         let invisible_ms = self.workload.pick(&[1000, 30_000, 3_600_000]);
-        let received = (self.node).receive(topic, CONSUMERS, max_messages, invisible_ms);
-        let received = received.await.into_iter();
+        let Some(received) = self.node.receive(topic, max_messages, invisible_ms).await else {
+            let until_ms = self.now_ms() + u64::from(invisible_ms);
+            let lost = Some((topic, max_messages as usize, until_ms));
+            self.worlds.update(|model| model.lost_receive = lost);
+            return Err(Down);
+        };
+        let received = received.into_iter();
         let mut got = Vec::from_iter(received.map(|delivery| Delivered::new(topic, delivery)));
         self.worlds.require(|model| {
             let verdict = p4_exactly_once::receive(model, topic, max_messages as usize, &got);
