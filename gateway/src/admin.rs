@@ -1,6 +1,10 @@
 //! The admin API: each call goes to the shard that owns its subject, or to all of them.
 
-use std::collections::BTreeMap;
+mod everywhere;
+mod groups;
+mod topics;
+mod transactions;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +13,7 @@ use halfmq_config::{limits, names};
 use halfmq_protocol::admin::admin_server::Admin;
 use halfmq_protocol::admin::*;
 use halfmq_protocol::cluster::request::Kind;
-use halfmq_protocol::cluster::{self, Done, Failure, Fault};
+use halfmq_protocol::cluster::{Done, Failure, Fault};
 use tonic::{Code, Request, Response, Status};
 
 use crate::Gateway;
@@ -38,62 +42,16 @@ fn status(failure: Failure) -> Status {
 }
 
 fn check_topic(name: &str) -> Result<(), Status> {
-    names::check_topic(name).map_err(Status::invalid_argument)
+    names::check_readable_topic(name).map_err(Status::invalid_argument)
 }
 
-/// Adds up each shard's part of a topic. The result is ordered by name.
-fn merge(parts: impl IntoIterator<Item = Topic>) -> Vec<Topic> {
-    let mut topics = BTreeMap::<String, Topic>::new();
-    for part in parts {
-        let Some(topic) = topics.get_mut(&part.name) else {
-            topics.insert(part.name.clone(), part);
-            continue;
-        };
-        topic.messages += part.messages;
-        topic.pending += part.pending;
-        topic.parked += part.parked;
-        topic.conflicted += part.conflicted;
-        topic.created_ms = topic.created_ms.max(part.created_ms);
-        let times = [topic.oldest_pending_ms, part.oldest_pending_ms];
-        topic.oldest_pending_ms = times.into_iter().filter(|ms| *ms > 0).min().unwrap_or(0);
-    }
-    topics.into_values().collect()
-}
-
-impl AdminService {
-    async fn part_of(&self, shard: u32, name: &str) -> Result<Topic, Failure> {
-        let describe = Kind::DescribeTopic(DescribeTopicRequest { name: name.into() });
-        self.0.shards.call(shard, describe, PATIENCE).await
-    }
-
-    /// Some shards may lack the topic, but all must answer.
-    async fn whole_topic(&self, name: &str) -> Result<Topic, Status> {
-        let parts = (0..self.0.shards.count()).map(|shard| self.part_of(shard, name));
-        let (mut found, mut unknown) = (Vec::new(), Failure::default());
-        for part in join_all(parts).await {
-            match part {
-                Ok(part) => found.push(part),
-                Err(failure) if failure.fault() == Fault::UnknownTopic => unknown = failure,
-                Err(failure) => return Err(status(failure)),
-            }
-        }
-        merge(found).pop().ok_or_else(|| status(unknown))
-    }
-
-    /// A live shard that has the topic.
-    async fn holder_of(&self, name: &str) -> Option<u32> {
-        let live = self.0.shards.live();
-        let parts = join_all(live.iter().map(|shard| self.part_of(*shard, name))).await;
-        parts.iter().position(Result::is_ok).map(|at| live[at])
-    }
-
-    async fn one_transaction(&self, id: &str, request: Kind) -> Reply<Transaction> {
-        let shard = self.0.shards.owner_of(id).ok_or_else(|| {
-            Status::not_found("no transaction has this id; `halfmq tx list` shows the ids")
-        })?;
-        let reply = self.0.shards.call(shard, request, PATIENCE).await;
-        reply.map(Response::new).map_err(status)
-    }
+/// Of two times, where 0 is none.
+fn earliest(a_ms: u64, b_ms: u64) -> u64 {
+    [a_ms, b_ms]
+        .into_iter()
+        .filter(|ms| *ms > 0)
+        .min()
+        .unwrap_or(0)
 }
 
 #[tonic::async_trait]
@@ -151,138 +109,80 @@ impl Admin for AdminService {
     }
 
     async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Reply<Topic> {
-        let request = request.into_inner();
-        check_topic(&request.name)?;
-        let (shards, create) = (&self.0.shards, || Kind::CreateTopic(request.clone()));
-        // Settings that the existing topic refuses must not reach a shard that lacks it.
-        if let Some(holder) = self.holder_of(&request.name).await {
-            let created = shards.call::<Topic>(holder, create(), PATIENCE).await;
-            created.map_err(status)?;
-        }
-        let parts = shards.call_all::<Topic>(create(), PATIENCE).await;
-        let topic = merge(parts.map_err(status)?).pop();
-        Ok(Response::new(topic.unwrap_or_default()))
+        self.make_topic(request.into_inner())
+            .await
+            .map(Response::new)
     }
 
-    async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {
-        let request = Kind::ListTopics(request.into_inner());
-        let parts = self.0.shards.call_all(request, PATIENCE).await;
-        let parts: Vec<ListTopicsResponse> = parts.map_err(status)?;
-        let topics = merge(parts.into_iter().flat_map(|part| part.topics));
-        Ok(Response::new(ListTopicsResponse { topics }))
+    async fn list_topics(&self, _: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {
+        self.all_topics().await.map(Response::new)
     }
 
     async fn describe_topic(&self, request: Request<DescribeTopicRequest>) -> Reply<Topic> {
-        let request = request.into_inner();
-        check_topic(&request.name)?;
-        self.whole_topic(&request.name).await.map(Response::new)
+        self.whole_topic(&request.get_ref().name)
+            .await
+            .map(Response::new)
     }
 
     async fn delete_topic(
         &self,
         request: Request<DeleteTopicRequest>,
     ) -> Reply<DeleteTopicResponse> {
-        let request = request.into_inner();
-        check_topic(&request.name)?;
-        // Each shard checks this too, but one must not delete its part while another refuses.
-        let topic = self.whole_topic(&request.name).await?;
-        let unsettled = topic.pending + topic.parked + topic.conflicted;
-        if unsettled > 0 {
-            return Err(Status::failed_precondition(format!(
-                "the topic has {unsettled} pending, parked or conflicted transactions; \
-                 settle them first"
-            )));
-        }
-        let delete = Kind::DeleteTopic(cluster::DeleteRequest {
-            name: request.name,
-            created_ms: topic.created_ms,
-        });
-        let shards = &self.0.shards;
-        let calls = (0..shards.count()).map(|shard| shards.call(shard, delete.clone(), PATIENCE));
-        for deleted in join_all(calls).await {
-            let _: Done = deleted.map_err(|mut failure| {
-                if shards.count() > 1 {
-                    failure.message += "; other shards may have deleted their part, \
-                                        so delete the topic again or create it again";
-                }
-                status(failure)
-            })?;
-        }
-        Ok(Response::new(DeleteTopicResponse {}))
+        self.remove_topic(request.into_inner().name)
+            .await
+            .map(Response::new)
     }
 
     async fn create_group(&self, request: Request<CreateGroupRequest>) -> Reply<Group> {
-        let request = request.into_inner();
-        names::check_group(&request.name).map_err(Status::invalid_argument)?;
-        let created = self
-            .0
-            .shards
-            .call_all::<Group>(Kind::CreateGroup(request), PATIENCE);
-        let group = created.await.map_err(status)?.pop();
-        Ok(Response::new(group.unwrap_or_default()))
+        self.make_group(request.into_inner())
+            .await
+            .map(Response::new)
     }
 
-    async fn describe_group(&self, _: Request<DescribeGroupRequest>) -> Reply<GroupDescription> {
-        Err(Status::unimplemented("this version lacks the call"))
+    async fn list_groups(&self, _: Request<ListGroupsRequest>) -> Reply<ListGroupsResponse> {
+        self.all_groups().await.map(Response::new)
     }
 
-    async fn delete_group(&self, _: Request<DeleteGroupRequest>) -> Reply<DeleteGroupResponse> {
-        Err(Status::unimplemented("this version lacks the call"))
+    async fn describe_group(
+        &self,
+        request: Request<DescribeGroupRequest>,
+    ) -> Reply<GroupDescription> {
+        self.whole_group(&request.get_ref().name)
+            .await
+            .map(Response::new)
     }
 
-    async fn reset_group(&self, _: Request<ResetGroupRequest>) -> Reply<GroupDescription> {
-        Err(Status::unimplemented("this version lacks the call"))
+    async fn delete_group(
+        &self,
+        request: Request<DeleteGroupRequest>,
+    ) -> Reply<DeleteGroupResponse> {
+        self.remove_group(request.into_inner().name)
+            .await
+            .map(Response::new)
     }
 
-    async fn redrive_group(&self, _: Request<RedriveGroupRequest>) -> Reply<RedriveGroupResponse> {
-        Err(Status::unimplemented("this version lacks the call"))
+    async fn reset_group(&self, request: Request<ResetGroupRequest>) -> Reply<GroupDescription> {
+        self.reset(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn redrive_group(
+        &self,
+        request: Request<RedriveGroupRequest>,
+    ) -> Reply<RedriveGroupResponse> {
+        self.redrive(request.into_inner()).await.map(Response::new)
     }
 
     async fn find_messages(&self, _: Request<FindMessagesRequest>) -> Reply<FindMessagesResponse> {
         Err(Status::unimplemented("this version lacks the call"))
     }
 
-    async fn list_groups(&self, request: Request<ListGroupsRequest>) -> Reply<ListGroupsResponse> {
-        let request = Kind::ListGroups(request.into_inner());
-        let parts = self.0.shards.call_all(request, PATIENCE).await;
-        let parts: Vec<ListGroupsResponse> = parts.map_err(status)?;
-        let groups = parts.into_iter().flat_map(|part| part.groups);
-        let by_name = BTreeMap::from_iter(groups.map(|group| (group.name.clone(), group)));
-        let groups = by_name.into_values().collect();
-        Ok(Response::new(ListGroupsResponse { groups }))
-    }
-
-    /// A page comes from one shard. Its token is that shard's number and that shard's own token.
     async fn list_transactions(
         &self,
         request: Request<ListTransactionsRequest>,
     ) -> Reply<ListTransactionsResponse> {
-        let (mut request, shards) = (request.into_inner(), &self.0.shards);
-        if !request.topic.is_empty() {
-            check_topic(&request.topic)?;
-        }
-        let token = std::mem::take(&mut request.page_token);
-        let mut shard = 0;
-        if !token.is_empty() {
-            let bad = || Status::invalid_argument("the page token is bad; start again without one");
-            shard = shards.owner_of(&token).ok_or_else(bad)?;
-            request.page_token = token.split_once('-').ok_or_else(bad)?.1.to_owned();
-        }
-        let topic = request.topic.clone();
-        let page = shards.call(shard, Kind::ListTransactions(request), PATIENCE);
-        let mut page = match page.await {
-            Err(failure) if failure.fault() == Fault::UnknownTopic => {
-                self.whole_topic(&topic).await?;
-                ListTransactionsResponse::default()
-            }
-            page => page.map_err(status)?,
-        };
-        if !page.next_page_token.is_empty() {
-            page.next_page_token = format!("{shard}-{}", page.next_page_token);
-        } else if shard + 1 < shards.count() {
-            page.next_page_token = format!("{}-", shard + 1);
-        }
-        Ok(Response::new(page))
+        self.page_of_transactions(request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn get_transaction(&self, request: Request<GetTransactionRequest>) -> Reply<Transaction> {
@@ -290,6 +190,7 @@ impl Admin for AdminService {
         let id = request.id.clone();
         self.one_transaction(&id, Kind::GetTransaction(request))
             .await
+            .map(Response::new)
     }
 
     async fn settle_transaction(
@@ -300,5 +201,6 @@ impl Admin for AdminService {
         let id = request.id.clone();
         self.one_transaction(&id, Kind::SettleTransaction(request))
             .await
+            .map(Response::new)
     }
 }

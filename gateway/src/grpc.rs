@@ -4,9 +4,14 @@
 //! error the Go client drops its connection, and its Telemetry stream with it.
 
 mod caller;
+mod compression;
 mod consume;
 mod message;
+mod present;
 mod produce;
+mod receipts;
+mod reserved;
+mod retry_policy;
 mod routes;
 mod status;
 mod telemetry;
@@ -74,7 +79,10 @@ impl MessagingService for Messaging {
     }
 
     async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
-        let noted = Caller::of(request).map(|(caller, _)| self.0.producers.heartbeat(&caller.id));
+        let noted = Caller::of(request).map(|(caller, _)| {
+            self.0.producers.heartbeat(&caller.id);
+            self.0.push.heard(&caller.id);
+        });
         let (status, ()) = split(noted);
         Ok(Response::new(HeartbeatResponse { status }))
     }
@@ -83,7 +91,10 @@ impl MessagingService for Messaging {
         &self,
         request: Request<NotifyClientTerminationRequest>,
     ) -> Reply<NotifyClientTerminationResponse> {
-        let left = Caller::of(request).map(|(caller, _)| self.0.producers.leave(&caller.id));
+        let left = Caller::of(request).map(|(caller, _)| {
+            self.0.producers.leave(&caller.id);
+            self.0.push.leave(&caller.id);
+        });
         let (status, ()) = split(left);
         Ok(Response::new(NotifyClientTerminationResponse { status }))
     }
@@ -118,13 +129,11 @@ impl MessagingService for Messaging {
         request: Request<ReceiveMessageRequest>,
     ) -> Reply<Self::ReceiveMessageStream> {
         use receive_message_response::Content;
-        let group = request.get_ref().group.clone().unwrap_or_default().name;
         let received = async {
             let (caller, request) = Caller::of(request)?;
             self.0.receive(&caller, request).await
         };
-        let (status, messages) = split(received.await);
-        let undelivered = Undelivered::new(&self.0, group, &messages);
+        let (status, (messages, undelivered)) = split(received.await);
         let status = status.into_iter().map(Content::Status);
         let now = Content::DeliveryTimestamp(std::time::SystemTime::now().into());
         let contents = status.chain(messages.into_iter().map(Content::Message));
@@ -169,33 +178,41 @@ impl MessagingService for Messaging {
         &self,
         request: Request<QueryAssignmentRequest>,
     ) -> Reply<QueryAssignmentResponse> {
-        // A push consumer starts without an error, and tells only its own log file.
-        static WARNING: std::sync::Once = std::sync::Once::new();
-        WARNING.call_once(|| {
-            let group = status::group_name(request.into_inner().group).ok();
-            tracing::warn!(
-                group,
-                "push consumers are not supported; use a SimpleConsumer"
-            );
-        });
-        unserved!(
-            QueryAssignmentResponse,
-            "push consumers; use a SimpleConsumer"
-        )
+        let assigned = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.query_assignment(&caller, request).await
+        };
+        let (status, assignments) = split(assigned.await);
+        Ok(Response::new(QueryAssignmentResponse {
+            status,
+            assignments,
+        }))
     }
 
     async fn forward_message_to_dead_letter_queue(
         &self,
-        _: Request<ForwardMessageToDeadLetterQueueRequest>,
+        request: Request<ForwardMessageToDeadLetterQueueRequest>,
     ) -> Reply<ForwardMessageToDeadLetterQueueResponse> {
-        unserved!(ForwardMessageToDeadLetterQueueResponse, "dead letters")
+        let forwarded = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.dead_letter(&caller, request).await
+        };
+        let (status, ()) = split(forwarded.await);
+        Ok(Response::new(ForwardMessageToDeadLetterQueueResponse {
+            status,
+        }))
     }
 
     async fn recall_message(
         &self,
-        _: Request<RecallMessageRequest>,
+        request: Request<RecallMessageRequest>,
     ) -> Reply<RecallMessageResponse> {
-        unserved!(RecallMessageResponse, "recalling a message")
+        let recalled = async {
+            let (caller, request) = Caller::of(request)?;
+            self.0.recall(&caller, request).await
+        };
+        let (status, message_id) = split(recalled.await);
+        Ok(Response::new(RecallMessageResponse { status, message_id }))
     }
 
     async fn pull_message(&self, _: Request<PullMessageRequest>) -> Reply<Self::PullMessageStream> {

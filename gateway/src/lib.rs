@@ -2,17 +2,19 @@
 //!
 //! The gateway checks a client's request, turns it into the shard API and picks the shard, which
 //! is in this process or at the other end of a link. It also holds the producers' streams, and
-//! hands them the checks that any shard orders.
+//! hands them the checks that any shard orders, and it keeps push consumers' leases alive.
 //!
 //! ```text
 //! server (ports, TLS) ─► grpc, admin ─► shards ─► local shard, or link ─► another broker
-//!                          └─ producers ◄── checks ──┘
+//!                          ├─ producers ◄── checks ──┘
+//!                          └─ push ── renew, release ─► shards
 //! ```
 
 mod admin;
 mod grpc;
 mod live_config;
 mod producers;
+mod push;
 mod server;
 mod shards;
 
@@ -48,6 +50,7 @@ pub(crate) struct Gateway {
     config: Arc<LiveConfig>,
     shards: Arc<Shards>,
     producers: Arc<Producers>,
+    push: Arc<push::PushClients>,
     /// Ends long polls and streams, so that the server can stop.
     draining: CancellationToken,
 }

@@ -34,6 +34,7 @@ use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES, SizedMessaging};
 use self::tls::ClusterTls;
 use crate::admin::AdminService;
 use crate::grpc::Messaging;
+use crate::push::PushClients;
 use crate::{Gateway, LiveConfig, Producers, Role, Shards};
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
@@ -130,12 +131,15 @@ impl Node {
 
         let (producers, dialer) = (Producers::new(), Dialer { tls });
         let local = (role == Role::Standalone).then_some(settings.cluster.shard);
+        let shards = Shards::start(&settings.cluster, local, &producers, &dialer, &stopped);
+        let draining = stopped.child_token();
         let gateway = Arc::new(Gateway {
             role,
             config,
-            shards: Shards::start(&settings.cluster, local, &producers, &dialer, &stopped),
+            push: PushClients::start(shards.clone(), &draining),
+            shards,
             producers,
-            draining: stopped.child_token(),
+            draining,
         });
         Ok(Self {
             gateway,

@@ -1,8 +1,10 @@
 //! The cluster's shards as this node reaches them, and the choice between them.
 
 mod calls;
+mod leases;
 mod link;
 mod receive;
+mod settings;
 mod supply;
 
 use std::collections::HashMap;
@@ -12,12 +14,15 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use halfmq_config::Cluster;
+use halfmq_protocol::admin::{Group, Topic};
 use halfmq_protocol::cluster::{Failure, Fault, Leader, reply, request};
 use tokio_util::sync::CancellationToken;
 
 pub use self::calls::MAX_CALLS;
+pub(crate) use self::leases::{Leased, Source};
 use self::link::Link;
 pub use self::link::{LINK_BATCH_BYTES, LINK_MAX_BYTES};
+use self::settings::Remembered;
 use self::supply::Absent;
 use crate::producers::Producers;
 use crate::server::Dialer;
@@ -39,6 +44,8 @@ enum Reach {
 pub struct Shards {
     reach: Vec<Reach>,
     absent: Absent,
+    topics: Remembered<Topic>,
+    groups: Remembered<Group>,
 }
 
 impl Shards {
@@ -65,6 +72,8 @@ impl Shards {
         Arc::new(Self {
             reach: (0..cluster.shards).map(reach).collect(),
             absent: Absent::default(),
+            topics: Remembered::default(),
+            groups: Remembered::default(),
         })
     }
 
@@ -108,11 +117,14 @@ impl Shards {
         self.reach.len() as u32
     }
 
-    /// A half always goes to the shard of its hash, so that a client's retry cannot open a second
-    /// transaction on another. Any other message goes elsewhere while that shard is down.
-    pub(crate) fn for_message(&self, hash: u32, half: bool) -> u32 {
-        let home = hash % self.count();
-        if half || self.count() == 1 {
+    pub(crate) fn home_of(&self, hash: u32) -> u32 {
+        hash % self.count()
+    }
+
+    /// For a message that may go elsewhere while its home is down.
+    pub(crate) fn home_or_live(&self, hash: u32) -> u32 {
+        let home = self.home_of(hash);
+        if self.count() == 1 {
             return home;
         }
         let live = self.live();
@@ -122,7 +134,7 @@ impl Shards {
         live[(hash / self.count()) as usize % live.len()]
     }
 
-    /// The shard that issued a transaction id, receipt handle or page token.
+    /// The shard that issued a transaction id, a receipt or recall handle, or a page token.
     pub(crate) fn owner_of(&self, id: &str) -> Option<u32> {
         let shard = id.split_once('-')?.0.parse().ok()?;
         (shard < self.count() && id.len() <= 128).then_some(shard)
@@ -152,6 +164,29 @@ impl Shards {
         tokio::time::timeout(patience, call).map(move |reply| {
             T::try_from(reply.map_err(|_| unavailable("did not answer in time"))??)
         })
+    }
+
+    /// For a request that any shard can serve. None if this one is away while another is live.
+    pub(crate) async fn call_unless_behind<T>(
+        &self,
+        shard: u32,
+        request: request::Kind,
+        patience: Duration,
+    ) -> Option<Result<T, Failure>>
+    where
+        T: TryFrom<reply::Kind, Error = Failure>,
+    {
+        tokio::select! {
+            biased;
+            reply = self.call_supplied(shard, request, patience) => Some(reply),
+            () = self.left_behind(shard) => None,
+        }
+    }
+
+    pub(crate) fn none_reachable() -> Failure {
+        let message =
+            "no broker is reachable from this node; check that the brokers run, and retry";
+        Failure::new(Fault::Unavailable, message)
     }
 
     /// Asks every shard, and fails if any does.

@@ -34,7 +34,8 @@ async fn a_body_may_have_4_mib_but_not_5() {
     let error = node.error(&["send", TOPIC, "--file", path]).await;
     assert_mentions(&error, &["MESSAGE_BODY_TOO_LARGE", "4 MiB"]);
     let empty = client.send(Draft::normal(TOPIC, "")).await;
-    assert_refused(empty, Code::MessageBodyEmpty);
+    // The official Rust client, whose language this one gives, panics on MESSAGE_BODY_EMPTY.
+    assert_mentions(&assert_refused(empty, Code::BadRequest), &["empty"]);
 
     let largest = "x".repeat(4 << 20);
     let half = send_half(&client, &largest).await;

@@ -10,9 +10,18 @@ const MAX_CLIENT_ID_BYTES: usize = 256;
 /// Also how long a forwarded send is retried, which the shard must remember it for.
 const MAX_PATIENCE: Duration = Duration::from_secs(90);
 
+/// The official clients that need something of their own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Node,
+    Rust,
+    Common,
+}
+
 /// Who sent a request.
 pub(super) struct Caller {
     pub id: String,
+    pub dialect: Dialect,
     pub address: Option<SocketAddr>,
     /// How long the gateway may take, and still be heard before the caller's deadline.
     pub patience: Duration,
@@ -32,6 +41,11 @@ impl Caller {
         let timeout = headers.get("grpc-timeout").and_then(|t| t.to_str().ok());
         let caller = Self {
             id: String::from_utf8_lossy(id).into_owned(),
+            dialect: match headers.get("x-mq-language").map(|it| it.as_encoded_bytes()) {
+                Some(b"HTTP" | b"NODE_JS") => Dialect::Node,
+                Some(b"RUST") => Dialect::Rust,
+                _ => Dialect::Common,
+            },
             address: request.remote_addr(),
             patience: patience(timeout),
         };

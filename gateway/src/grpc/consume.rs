@@ -1,44 +1,47 @@
-//! Receiving, acknowledging, and changing how long a message stays invisible.
+//! Receiving, for simple and push consumers.
 
-use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use futures::future::join_all;
+use halfmq_config::limits::{MAX_BATCH, MAX_INVISIBLE};
 use halfmq_filter::Filter;
 use halfmq_protocol::cluster::request::Kind;
-use halfmq_protocol::cluster::{
-    AckRequest, ChangeInvisibleRequest, Delivery, Done, ReceiveRequest, Received,
-};
+use halfmq_protocol::cluster::{Delivery, Failure, ReceiveRequest, Received};
 use halfmq_protocol::rocketmq::{
-    AckMessageEntry, AckMessageRequest, AckMessageResultEntry, ChangeInvisibleDurationRequest,
     Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, Resource, Status,
 };
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::Undelivered;
 use super::caller::Caller;
-use super::message::present;
+use super::compression::make_readable;
+use super::present::present;
 use super::routes::shard_named;
-use super::status::{from_failure, group_name, not_implemented, split, status, topic_name};
+use super::status::{from_failure, group_name, readable_topic_name, status};
 use crate::Gateway;
+use crate::push::{Ask, FIRST_LEASE, Refusal};
+use crate::shards::Source;
 
-pub(super) const MAX_BATCH: i32 = 32;
-pub(super) const DEFAULT_POLL: Duration = Duration::from_secs(20);
+const DEFAULT_POLL: Duration = Duration::from_secs(20);
 const MAX_POLL: Duration = Duration::from_secs(60);
 /// Left between the end of a poll and the caller's deadline, for the answer to travel.
 const POLL_MARGIN: Duration = Duration::from_millis(500);
-const MAX_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
-const MAX_ACKS_PER_REQUEST: usize = 1024;
+const MIN_INVISIBLE: Duration = Duration::from_secs(1);
+/// A push consumer that is refused may ask again within 20 ms, for ever.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+/// Each message of a reply repeats it.
+const MAX_NAMESPACE_BYTES: usize = 1024;
 
-fn invisible_ms(
+pub(super) fn invisible_ms(
     duration: Option<prost_types::Duration>,
-    allowed: RangeInclusive<Duration>,
+    least: Duration,
 ) -> Result<u32, Status> {
     match duration.and_then(|duration| Duration::try_from(duration).ok()) {
-        Some(duration) if allowed.contains(&duration) => Ok(duration.as_millis() as u32),
+        Some(duration) if (least..=MAX_INVISIBLE).contains(&duration) => {
+            Ok(duration.as_millis() as u32)
+        }
         _ => {
-            let message = format!(
-                "give an invisible duration from {:?} to 12h",
-                allowed.start()
-            );
+            let message = format!("give an invisible duration from {least:?} to 12h");
             Err(status(Code::IllegalInvisibleTime, message))
         }
     }
@@ -58,7 +61,41 @@ fn checked(filter: FilterExpression) -> Result<(String, bool), Status> {
     Ok((filter.expression, sql))
 }
 
-fn deliver(topic: &Resource, request: &ReceiveMessageRequest, delivery: Delivery) -> Message {
+/// The request in the shard API's terms.
+fn translate(
+    caller: &Caller,
+    topic: &Resource,
+    request: &mut ReceiveMessageRequest,
+) -> Result<ReceiveRequest, Status> {
+    if request.batch_size < 1 {
+        return Err(status(Code::BadRequest, "ask for at least one message"));
+    }
+    if topic.resource_namespace.len() > MAX_NAMESPACE_BYTES {
+        let why = format!("a namespace may have at most {MAX_NAMESPACE_BYTES} bytes");
+        return Err(status(Code::IllegalTopic, why));
+    }
+    let poll = request.long_polling_timeout.map(Duration::try_from);
+    let poll = poll.unwrap_or(Ok(DEFAULT_POLL)).unwrap_or_default();
+    let poll = poll
+        .min(MAX_POLL)
+        .min(caller.patience.saturating_sub(POLL_MARGIN));
+    let (filter, sql) = checked(request.filter_expression.take().unwrap_or_default())?;
+    Ok(ReceiveRequest {
+        topic: readable_topic_name(Some(topic.clone()))?,
+        group: group_name(request.group.take())?,
+        filter,
+        sql,
+        push: request.auto_renew,
+        max_messages: MAX_BATCH.min(request.batch_size as u32),
+        invisible_ms: match request.auto_renew {
+            true => FIRST_LEASE.as_millis() as u32,
+            false => invisible_ms(request.invisible_duration, MIN_INVISIBLE)?,
+        },
+        wait_ms: poll.as_millis() as u32,
+    })
+}
+
+fn deliver(topic: &Resource, invisible: Duration, delivery: Delivery) -> Message {
     let stored = delivery.message.unwrap_or_default();
     let mut message = present(topic.clone(), stored, delivery.transactional);
     let system = message.system_properties.get_or_insert_default();
@@ -66,113 +103,158 @@ fn deliver(topic: &Resource, request: &ReceiveMessageRequest, delivery: Delivery
     system.queue_id = delivery.queue as i32;
     system.queue_offset = Some(delivery.offset as i64);
     system.delivery_attempt = Some(delivery.attempt.try_into().unwrap_or(i32::MAX));
-    system.invisible_duration = request.invisible_duration;
+    system.invisible_duration = invisible.try_into().ok();
     message
 }
 
+/// A receive that has been checked.
+struct Receive<'a> {
+    gateway: &'a Arc<Gateway>,
+    caller: &'a Caller,
+    request: ReceiveRequest,
+}
+
 impl Gateway {
-    /// Serves every queue of every shard, whichever is named: a client polls one queue at a time,
-    /// and some never learn of a shard that was not in their first route.
     pub(super) async fn receive(
-        &self,
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: ReceiveMessageRequest,
+    ) -> Result<(Vec<Message>, Option<Undelivered>), Status> {
+        let (start, is_push) = (Instant::now(), request.auto_renew);
+        let received = self.try_receive(caller, request).await;
+        if is_push && received.is_err() {
+            self.pause(start, caller).await;
+        }
+        received
+    }
+
+    async fn pause(&self, start: Instant, caller: &Caller) {
+        let end = tokio::time::sleep_until((start + REFUSAL_PAUSE.min(caller.patience)).into());
+        self.draining.run_until_cancelled(end).await;
+    }
+
+    async fn try_receive(
+        self: &Arc<Self>,
         caller: &Caller,
         mut request: ReceiveMessageRequest,
-    ) -> Result<Vec<Message>, Status> {
-        if request.auto_renew {
-            return Err(not_implemented("push consumers; use a SimpleConsumer"));
-        }
+    ) -> Result<(Vec<Message>, Option<Undelivered>), Status> {
         let queue = request.message_queue.take().unwrap_or_default();
         let shard = shard_named(&queue.broker.unwrap_or_default().name);
-        if shard.is_none_or(|shard| shard >= self.shards.count()) {
+        let Some(shard) = shard.filter(|shard| *shard < self.shards.count()) else {
             let why = "the queue names no broker of this cluster; take it from the topic's route";
             return Err(status(Code::BadRequest, why));
-        }
-        if request.batch_size < 1 {
-            return Err(status(Code::BadRequest, "ask for at least one message"));
-        }
-        let poll = request.long_polling_timeout.map(Duration::try_from);
-        let poll = poll.unwrap_or(Ok(DEFAULT_POLL)).unwrap_or_default();
-        let poll = poll
-            .min(MAX_POLL)
-            .min(caller.patience.saturating_sub(POLL_MARGIN));
-        let (filter, sql) = checked(request.filter_expression.take().unwrap_or_default())?;
-        let receive = ReceiveRequest {
-            topic: topic_name(queue.topic)?,
-            group: group_name(request.group.take())?,
-            filter,
-            sql,
-            push: false,
-            max_messages: request.batch_size.min(MAX_BATCH) as u32,
-            invisible_ms: invisible_ms(
-                request.invisible_duration,
-                Duration::from_secs(1)..=MAX_INVISIBLE,
-            )?,
-            wait_ms: poll.as_millis() as u32,
         };
-        let topic = Resource {
-            name: receive.topic.clone(),
-            ..Resource::default()
+        let topic = queue.topic.unwrap_or_default();
+        let receive = Receive {
+            gateway: self,
+            caller,
+            request: translate(caller, &topic, &mut request)?,
         };
+        let deliveries = match request.auto_renew {
+            true => Box::pin(receive.for_push(shard, queue.id, request.attempt_id())).await?,
+            // Every shard is served, whichever is named: the client polls one queue at a time,
+            // and some never learn of a shard that was not in their first route.
+            false => {
+                receive
+                    .finish(
+                        self.shards
+                            .receive(receive.request.clone(), caller.patience),
+                    )
+                    .await?
+            }
+        };
+        let undelivered = receive.undelivered(&deliveries);
+        let invisible = Duration::from_millis(receive.request.invisible_ms.into());
+        let messages = deliveries
+            .into_iter()
+            .map(|it| deliver(&topic, invisible, it));
+        Ok((messages.collect(), undelivered))
+    }
+}
 
-        let call = self.shards.receive(receive, caller.patience);
-        let received = self.draining.run_until_cancelled(call).await;
-        let received: Received = received
+impl Receive<'_> {
+    /// Goes to the named shard alone, as a push consumer keeps a poll open for each.
+    async fn for_push(
+        &self,
+        shard: u32,
+        queue: i32,
+        attempt_id: &str,
+    ) -> Result<Vec<Delivery>, Status> {
+        let (start, mut request) = (Instant::now(), self.request.clone());
+        let (topic, group) = (request.topic.clone(), request.group.clone());
+        let ask = Ask {
+            source: Arc::new(Source {
+                shard,
+                topic,
+                group,
+            }),
+            queue,
+            attempt: (!attempt_id.is_empty()).then(|| xxh3_64(attempt_id.as_bytes())),
+            connection: self.caller.address,
+        };
+        let poll = match self.gateway.push.begin_poll(&self.caller.id, ask).await {
+            Ok(poll) => poll,
+            Err(Refusal::Left) => {
+                self.gateway.pause(start, self.caller).await;
+                return Ok(Vec::new());
+            }
+            Err(Refusal::Full) => {
+                let why = "this client or this node holds too many unacknowledged messages; \
+                           lower the consumer's cache limit, or add nameservers";
+                return Err(status(Code::TooManyRequests, why));
+            }
+        };
+        if poll.follows_loss {
+            // If the client cannot take some message, the others must not fail with it.
+            request.max_messages = 1;
+        }
+        let spent = start.elapsed();
+        request.wait_ms = request.wait_ms.saturating_sub(spent.as_millis() as u32);
+        let patience = self.caller.patience.saturating_sub(spent);
+        let call = self
+            .gateway
+            .shards
+            .call_supplied(shard, Kind::Receive(request), patience);
+        let call = async {
+            poll.left
+                .run_until_cancelled(call)
+                .await
+                .unwrap_or_else(|| Ok(Received::default()))
+        };
+        let deliveries = self.finish(call).await?;
+        match self.undelivered(&deliveries) {
+            Some(undelivered) if !poll.hand(&undelivered.leased.receipts) => {
+                undelivered.give_back().await;
+                Ok(Vec::new())
+            }
+            _ => Ok(deliveries),
+        }
+    }
+
+    /// Waits for the shard's answer, unless this node drains.
+    async fn finish(
+        &self,
+        call: impl Future<Output = Result<Received, Failure>>,
+    ) -> Result<Vec<Delivery>, Status> {
+        let received = self.gateway.draining.run_until_cancelled(call).await;
+        let received = received
             .transpose()
             .map_err(from_failure)?
             .unwrap_or_default();
-        let deliveries = received.deliveries.into_iter();
-        Ok(deliveries.map(|d| deliver(&topic, &request, d)).collect())
-    }
-
-    pub(super) async fn ack(
-        &self,
-        caller: &Caller,
-        request: AckMessageRequest,
-    ) -> Result<Vec<AckMessageResultEntry>, Status> {
-        if !(1..=MAX_ACKS_PER_REQUEST).contains(&request.entries.len()) {
-            let message = format!("acknowledge 1 to {MAX_ACKS_PER_REQUEST} messages in a request");
-            return Err(status(Code::BadRequest, message));
+        let (deliveries, rest) = make_readable(self.caller.dialect, received.deliveries).await?;
+        if let Some(rest) = self.undelivered(&rest) {
+            tokio::spawn(rest.give_back());
         }
-        let (topic, group) = (topic_name(request.topic)?, group_name(request.group)?);
-        let ack_one = async |entry: AckMessageEntry| {
-            let ack = Kind::Ack(AckRequest {
-                topic: topic.clone(),
-                group: group.clone(),
-                receipt: entry.receipt_handle.clone(),
-            });
-            let (status, ()) = split(self.by_receipt(caller, &entry.receipt_handle, ack).await);
-            AckMessageResultEntry {
-                message_id: entry.message_id,
-                receipt_handle: entry.receipt_handle,
-                status,
-            }
-        };
-        Ok(join_all(request.entries.into_iter().map(&ack_one)).await)
+        Ok(deliveries)
     }
 
-    pub(super) async fn change_invisible(
-        &self,
-        caller: &Caller,
-        request: ChangeInvisibleDurationRequest,
-    ) -> Result<(), Status> {
-        let change = Kind::ChangeInvisible(ChangeInvisibleRequest {
-            topic: topic_name(request.topic)?,
-            group: group_name(request.group)?,
-            receipt: request.receipt_handle.clone(),
-            invisible_ms: invisible_ms(request.invisible_duration, Duration::ZERO..=MAX_INVISIBLE)?,
-            suspend: false,
-        });
-        self.by_receipt(caller, &request.receipt_handle, change)
-            .await
-    }
-
-    async fn by_receipt(&self, caller: &Caller, receipt: &str, call: Kind) -> Result<(), Status> {
-        let shard = self.shards.owner_of(receipt).ok_or_else(|| {
-            let message = "the receipt handle is not one of this cluster's; pass it as received";
-            status(Code::InvalidReceiptHandle, message)
-        })?;
-        let done = self.shards.call::<Done>(shard, call, caller.patience).await;
-        done.map(drop).map_err(from_failure)
+    fn undelivered(&self, deliveries: &[Delivery]) -> Option<Undelivered> {
+        let ReceiveRequest { topic, group, .. } = &self.request;
+        Some(Undelivered {
+            leased: self.gateway.shards.leased(topic, group, deliveries)?,
+            gateway: self.gateway.clone(),
+            client: self.caller.id.clone(),
+        })
     }
 }
 

@@ -1,18 +1,17 @@
-//! Between RocketMQ's message and the stored one. The limits are upstream's, and keep every
+//! From a producer's message to the stored one. The limits are upstream's, and keep every
 //! message expressible in the classic protocol too.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use halfmq_protocol::cluster::SendRequest;
 use halfmq_protocol::record::{self, Codec};
-use halfmq_protocol::rocketmq::{
-    Code, Digest, DigestType, Encoding, Message, MessageType, Resource, Status, SystemProperties,
-};
-use md5::{Digest as _, Md5};
+use halfmq_protocol::rocketmq::{Code, Encoding, Message, MessageType, Status, SystemProperties};
 use prost_types::Timestamp;
 
-use super::caller::Caller;
+use super::caller::{Caller, Dialect};
+use super::compression::codec_of;
+use super::reserved::is_reserved;
 use super::status::{not_implemented, status, topic_name};
 
 pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
@@ -23,26 +22,10 @@ const MAX_ORIGIN_BYTES: usize = 1024;
 const IMMUNITY_PROPERTY: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 const MAX_IMMUNITY_SECONDS: i64 = 30 * 24 * 3600;
 const MAX_RECOVERY_DURATION: Duration = Duration::from_secs(3600);
-
-/// The classic protocol carries system fields as properties with these names.
-const RESERVED_PROPERTIES: [&str; 16] = [
-    "DELAY",
-    "KEYS",
-    "MAX_OFFSET",
-    "MAX_RECONSUME_TIMES",
-    "MIN_OFFSET",
-    "ORIGIN_MESSAGE_ID",
-    "PGROUP",
-    "POP_CK",
-    "REAL_QID",
-    "REAL_TOPIC",
-    "RECONSUME_TIME",
-    "RETRY_TOPIC",
-    "TAGS",
-    "TRAN_MSG",
-    "UNIQ_KEY",
-    "WAIT",
-];
+/// Upstream's limit of 64 is exclusive.
+const MAX_GROUP_BYTES: usize = 63;
+/// Any calendar year.
+const MAX_DELAY: Duration = Duration::from_hours(366 * 24);
 
 fn require(holds: bool, code: Code, message: impl FnOnce() -> String) -> Result<(), Status> {
     if holds {
@@ -63,8 +46,12 @@ fn is_word(text: &str) -> bool {
 /// Checks a message from a producer. The caller chooses its queue.
 pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, Status> {
     let topic = topic_name(message.topic)?;
-    let system = message.system_properties.unwrap_or_default();
+    let mut system = message.system_properties.unwrap_or_default();
     let half = is_half(&system)?;
+    system.keys.retain(|key| !key.is_empty());
+    let due = system
+        .delivery_timestamp
+        .map(|time| deliver_at_ms(time, SystemTime::now()));
     let recovery_duration = system.orphaned_transaction_recovery_duration;
     let born_ip = caller
         .address
@@ -74,7 +61,7 @@ pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, St
         });
     let stored = record::Message {
         codec: match system.body_encoding() {
-            Encoding::Gzip => Codec::Gzip.into(),
+            Encoding::Gzip => codec_of(&message.body).into(),
             Encoding::Identity | Encoding::Unspecified => Codec::None.into(),
         },
         message_id: system.message_id,
@@ -82,6 +69,8 @@ pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, St
         tag: system.tag.unwrap_or_default(),
         keys: system.keys,
         properties: message.user_properties,
+        message_group: system.message_group.unwrap_or_default(),
+        deliver_at_ms: due.transpose()?.unwrap_or(0),
         born_ms: system.born_timestamp.map_or(0, to_ms),
         born_host: system.born_host,
         born_ip: born_ip.unwrap_or_default().into(),
@@ -90,7 +79,7 @@ pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, St
         trace_context: system.trace_context.unwrap_or_default(),
         ..record::Message::default()
     };
-    check_content(&stored)?;
+    check_content(&stored, caller.dialect)?;
     check_properties(&stored)?;
     Ok(SendRequest {
         topic,
@@ -112,26 +101,54 @@ fn is_half(system: &SystemProperties) -> Result<bool, Status> {
     Encoding::try_from(system.body_encoding).map_err(unknown)?;
     let grouped = system.message_group.as_ref().is_some_and(|g| !g.is_empty());
     let delayed = system.delivery_timestamp.is_some();
-    if kind == MessageType::Transaction {
-        require(
-            !grouped && !delayed,
-            Code::MessagePropertyConflictWithType,
-            || "a transactional message can have no message group and no delivery time".into(),
-        )?;
-        return Ok(true);
-    }
-    match kind {
-        _ if grouped || kind == MessageType::Fifo => Err(not_implemented("FIFO messages")),
-        _ if delayed || kind == MessageType::Delay => Err(not_implemented("delayed messages")),
-        MessageType::Lite => Err(not_implemented("lite topics")),
-        MessageType::Priority => Err(not_implemented("priority messages")),
-        _ => Ok(false),
+    let conflict = |why| Err(status(Code::MessagePropertyConflictWithType, why));
+    match (kind, grouped, delayed) {
+        (MessageType::Lite, ..) => Err(not_implemented("lite topics")),
+        (MessageType::Priority, ..) => Err(not_implemented("priority messages")),
+        (MessageType::Transaction, _, true) => conflict(
+            "a transactional message can have no delivery time, since its commit makes it \
+             visible; have its consumer send the delayed message",
+        ),
+        (MessageType::Transaction, true, _) => conflict(
+            "a transactional message can have no message group, since the commits decide the \
+             order; remove the group",
+        ),
+        (_, true, true) => conflict(
+            "a message can have a message group or a delivery time, but not both; remove one",
+        ),
+        (MessageType::Fifo, false, _) => Err(status(
+            Code::IllegalMessageGroup,
+            "give a FIFO message a message group",
+        )),
+        (MessageType::Delay, _, false) => Err(status(
+            Code::IllegalDeliveryTime,
+            "give a delayed message a delivery time",
+        )),
+        _ => Ok(kind == MessageType::Transaction),
     }
 }
 
-fn check_content(message: &record::Message) -> Result<(), Status> {
+/// Rounded up, so that it is never early. Never 0, which would mean that it is not delayed.
+fn deliver_at_ms(time: Timestamp, now: SystemTime) -> Result<u64, Status> {
+    let due_ms = to_ms(time) + u64::from(time.nanos % 1_000_000 > 0);
+    require(
+        due_ms <= to_ms((now + MAX_DELAY).into()),
+        Code::IllegalDeliveryTime,
+        || {
+            "the delivery time is over a year (366 days) ahead; check its unit, or give an earlier one".into()
+        },
+    )?;
+    Ok(due_ms.max(1))
+}
+
+fn check_content(message: &record::Message, dialect: Dialect) -> Result<(), Status> {
     let (id, tag, bytes) = (&message.message_id, &message.tag, message.body.len());
-    require(bytes > 0, Code::MessageBodyEmpty, || {
+    let empty = match dialect {
+        // It panics on a code that is newer than itself.
+        Dialect::Rust => Code::BadRequest,
+        _ => Code::MessageBodyEmpty,
+    };
+    require(bytes > 0, empty, || {
         "the message body is empty; send at least one byte".into()
     })?;
     require(bytes <= MAX_BODY_BYTES, Code::MessageBodyTooLarge, || {
@@ -154,6 +171,13 @@ fn check_content(message: &record::Message) -> Result<(), Status> {
         Code::IllegalMessageKey,
         || "a key must not be blank, nor hold control characters".into(),
     )?;
+    let group = &message.message_group;
+    let good_group = group.is_empty() || (is_word(group) && group.len() <= MAX_GROUP_BYTES);
+    require(good_group, Code::IllegalMessageGroup, || {
+        format!(
+            "a message group needs 1 to {MAX_GROUP_BYTES} bytes, not all blank, and no control characters"
+        )
+    })?;
     let good_origin = |text: &String| text.len() <= MAX_ORIGIN_BYTES && is_clean(text);
     let origins = [&message.born_host, &message.trace_context];
     require(
@@ -170,9 +194,8 @@ fn check_content(message: &record::Message) -> Result<(), Status> {
 
 fn check_properties(message: &record::Message) -> Result<(), Status> {
     let (properties, count) = (&message.properties, message.properties.len());
-    // Each key counts with the separator that the classic protocol gives it.
     let bytes = message.tag.len()
-        + message.keys.iter().map(|key| key.len() + 1).sum::<usize>()
+        + message.keys.iter().map(String::len).sum::<usize>()
         + properties
             .iter()
             .map(|(k, v)| k.len() + v.len())
@@ -185,8 +208,7 @@ fn check_properties(message: &record::Message) -> Result<(), Status> {
         )
     })?;
     for (name, value) in properties {
-        let reserved = RESERVED_PROPERTIES.contains(&name.as_str());
-        require(!reserved, Code::IllegalMessagePropertyKey, || {
+        require(!is_reserved(name), Code::IllegalMessagePropertyKey, || {
             format!("the property name {name} is reserved; choose another")
         })?;
         require(
@@ -238,56 +260,25 @@ fn to_ms(time: Timestamp) -> u64 {
     time.seconds.clamp(0, YEAR_9999_SECONDS) as u64 * 1000 + ms
 }
 
-fn from_ms(ms: u64) -> Timestamp {
-    Timestamp {
-        seconds: (ms / 1000) as i64,
-        nanos: (ms % 1000) as i32 * 1_000_000,
-    }
-}
-
-/// A stored message as a consumer or a checker gets it.
-pub(super) fn present(topic: Resource, mut stored: record::Message, half: bool) -> Message {
-    if !stored.origin_message_id.is_empty() {
-        let name = "ORIGIN_MESSAGE_ID".to_owned();
-        stored
-            .properties
-            .insert(name, stored.origin_message_id.clone());
-    }
-    let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
-    let system = SystemProperties {
-        // MD5 is the only digest that every client spells the same way.
-        body_digest: Some(Digest {
-            r#type: DigestType::Md5.into(),
-            checksum: format!("{:X}", Md5::digest(&stored.body)),
-        }),
-        body_encoding: match stored.codec() {
-            Codec::Gzip => Encoding::Gzip.into(),
-            _ => Encoding::Identity.into(),
-        },
-        message_type: match half {
-            true => MessageType::Transaction.into(),
-            false => MessageType::Normal.into(),
-        },
-        tag: non_empty(stored.tag),
-        keys: stored.keys,
-        message_id: stored.message_id,
-        born_timestamp: Some(from_ms(stored.born_ms)),
-        born_host: stored.born_host,
-        store_timestamp: Some(from_ms(stored.stored_ms)),
-        trace_context: non_empty(stored.trace_context),
-        ..SystemProperties::default()
-    };
-    Message {
-        topic: Some(topic),
-        user_properties: stored.properties,
-        system_properties: Some(system),
-        body: stored.body,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_delivery_time_is_never_early_nor_zero_nor_over_a_year_ahead() {
+        let due = |seconds, nanos| {
+            let due = deliver_at_ms(Timestamp { seconds, nanos }, SystemTime::UNIX_EPOCH);
+            due.map_err(|status| status.code())
+        };
+        assert_eq!([due(5, 7_000_000), due(5, 7_000_001)], [Ok(5007), Ok(5008)]);
+        assert_eq!([due(0, 0), due(i64::MIN, -1)], [Ok(1); 2]);
+        let year = 366 * 24 * 3600;
+        assert_eq!(due(year, 0), Ok(year as u64 * 1000));
+        assert_eq!(
+            [due(year, 1), due(i64::MAX, i32::MAX)],
+            [Err(Code::IllegalDeliveryTime); 2]
+        );
+    }
 
     #[test]
     fn an_unknown_type_or_encoding_is_not_taken_for_the_default() {

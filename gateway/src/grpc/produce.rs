@@ -1,20 +1,53 @@
-//! Sending, and ending transactions.
+//! Sending, recalling, and ending transactions.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use halfmq_protocol::cluster::request::Kind;
-use halfmq_protocol::cluster::{Done, EndRequest, SendRequest, Sent, Verdict};
-use halfmq_protocol::rocketmq::{
-    Code, EndTransactionRequest, Message, SendResultEntry, Status, TransactionResolution,
-    TransactionSource,
+use halfmq_protocol::cluster::{
+    Done, EndRequest, RecallRequest, Recalled, SendRequest, Sent, Verdict,
 };
-use xxhash_rust::xxh3::xxh3_64;
+use halfmq_protocol::rocketmq::{
+    Code, EndTransactionRequest, Message, RecallMessageRequest, SendResultEntry, Status,
+    TransactionResolution, TransactionSource,
+};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::caller::Caller;
+use super::compression;
 use super::message::{MAX_ID_BYTES, admit};
 use super::status::{from_failure, split, status, topic_name};
 use crate::Gateway;
 
 const MAX_MESSAGES_PER_REQUEST: usize = 1024;
+/// Unrelated to the shard's choice of a queue. Changing it would reorder message groups.
+const GROUP_SEED: u64 = u64::from_be_bytes(*b"shard of");
+
+fn message_id(send: &SendRequest) -> String {
+    send.message
+        .as_ref()
+        .map(|it| it.message_id.clone())
+        .unwrap_or_default()
+}
+
+fn message_group(send: &SendRequest) -> Option<&str> {
+    Some(&*send.message.as_ref()?.message_group).filter(|group| !group.is_empty())
+}
+
+/// A message group's messages make one run, and any other message a run by itself. Each has its
+/// place in the request.
+fn runs(sends: Vec<SendRequest>) -> Vec<Vec<(usize, SendRequest)>> {
+    let (mut runs, mut groups) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+    for (place, send) in sends.into_iter().enumerate() {
+        match message_group(&send).map(|group| (send.topic.clone(), group.to_owned())) {
+            Some(group) => groups.entry(group).or_default().push((place, send)),
+            None => runs.push(vec![(place, send)]),
+        }
+    }
+    runs.extend(groups.into_values());
+    runs
+}
 
 impl Gateway {
     /// Stores nothing unless every message is valid.
@@ -29,12 +62,55 @@ impl Gateway {
         }
         let admitted = messages.into_iter().map(|message| admit(caller, message));
         let admitted = admitted.collect::<Result<Vec<_>, _>>()?;
-        Ok(join_all(admitted.into_iter().map(|send| self.send_one(caller, send))).await)
+        compression::check(&admitted).await?;
+        let runs = runs(admitted)
+            .into_iter()
+            .map(|run| self.send_run(caller, run));
+        let mut entries = Vec::from_iter(join_all(runs).await.into_iter().flatten());
+        entries.sort_unstable_by_key(|(place, _)| *place);
+        Ok(entries.into_iter().map(|(_, entry)| entry).collect())
     }
 
-    async fn send_one(&self, caller: &Caller, mut send: SendRequest) -> SendResultEntry {
-        let message_id = send.message.as_ref().map(|m| m.message_id.clone());
-        let message_id = message_id.unwrap_or_default();
+    /// Each message waits for the one before it, and is not stored if that has failed.
+    async fn send_run(
+        &self,
+        caller: &Caller,
+        run: Vec<(usize, SendRequest)>,
+    ) -> Vec<(usize, SendResultEntry)> {
+        let (start, mut entries, mut failed) = (Instant::now(), Vec::new(), None);
+        for (place, send) in run {
+            let (message_id, patience) = (
+                message_id(&send),
+                caller.patience.saturating_sub(start.elapsed()),
+            );
+            let sent = match failed {
+                None => self.send_one(caller, send, &message_id, patience).await,
+                Some(code) => Err(status(
+                    code,
+                    "not stored, because an earlier message of its group failed",
+                )),
+            };
+            failed = sent.as_ref().err().map(Status::code);
+            let (status, sent) = split(sent);
+            let entry = SendResultEntry {
+                status,
+                message_id,
+                transaction_id: sent.transaction_id,
+                offset: sent.offset as i64,
+                recall_handle: sent.recall_handle,
+            };
+            entries.push((place, entry));
+        }
+        entries
+    }
+
+    async fn send_one(
+        &self,
+        caller: &Caller,
+        mut send: SendRequest,
+        message_id: &str,
+        patience: Duration,
+    ) -> Result<Sent, Status> {
         if send.half {
             // A topic that was not declared at start can take minutes to reach the Settings.
             self.producers.add_topic(&caller.id, &send.topic);
@@ -42,18 +118,33 @@ impl Gateway {
         // The client's own choice is ignored, as upstream does: most always say queue 0.
         let hash = xxh3_64(message_id.as_bytes());
         send.queue = u32::from((hash >> 32) as u16);
-        let shard = self.shards.for_message(hash as u32, send.half);
-        let sent = self
-            .shards
-            .call_supplied(shard, Kind::Send(send), caller.patience);
-        let (status, sent): (_, Sent) = split(sent.await.map_err(from_failure));
-        SendResultEntry {
-            status,
-            message_id,
-            transaction_id: sent.transaction_id,
-            offset: sent.offset as i64,
-            recall_handle: String::new(),
-        }
+        let shard = match message_group(&send) {
+            Some(group) => self
+                .shards
+                .home_of(xxh3_64_with_seed(group.as_bytes(), GROUP_SEED) as u32),
+            // So that a client's retry cannot open a second transaction on another shard.
+            None if send.half => self.shards.home_of(hash as u32),
+            None => self.shards.home_or_live(hash as u32),
+        };
+        let sent = self.shards.call_supplied(shard, Kind::Send(send), patience);
+        sent.await.map_err(from_failure)
+    }
+
+    /// Returns the message's id.
+    pub(super) async fn recall(
+        &self,
+        caller: &Caller,
+        request: RecallMessageRequest,
+    ) -> Result<String, Status> {
+        let (topic, handle) = (topic_name(request.topic)?, request.recall_handle);
+        let shard = self.shards.owner_of(&handle).ok_or_else(|| {
+            let message =
+                "the recall handle is not one of this cluster's; pass it as the send returned it";
+            status(Code::BadRequest, message)
+        })?;
+        let recall = Kind::Recall(RecallRequest { topic, handle });
+        let recalled = self.shards.call::<Recalled>(shard, recall, caller.patience);
+        Ok(recalled.await.map_err(from_failure)?.message_id)
     }
 
     pub(super) async fn end_transaction(

@@ -50,6 +50,13 @@ pub(super) fn topic_name(topic: Option<Resource>) -> Result<String, Status> {
     Ok(name)
 }
 
+/// Also takes a group's dead letters.
+pub(super) fn readable_topic_name(topic: Option<Resource>) -> Result<String, Status> {
+    let name = topic.unwrap_or_default().name;
+    names::check_readable_topic(&name).map_err(|why| status(Code::IllegalTopic, why))?;
+    Ok(name)
+}
+
 pub(super) fn group_name(group: Option<Resource>) -> Result<String, Status> {
     let name = group.unwrap_or_default().name;
     names::check_group(&name).map_err(|why| status(Code::IllegalConsumerGroup, why))?;

@@ -1,30 +1,82 @@
 //! The Telemetry stream: the client's Settings are answered, and checks go out.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
-use halfmq_config::names;
+use halfmq_config::limits::MAX_BATCH;
+use halfmq_config::{names, retry};
+use halfmq_protocol::admin::Group;
 use halfmq_protocol::cluster::Check;
-use halfmq_protocol::rocketmq::retry_policy::Strategy;
 use halfmq_protocol::rocketmq::settings::PubSub;
 use halfmq_protocol::rocketmq::telemetry_command::Command;
 use halfmq_protocol::rocketmq::{
-    Code, ExponentialBackoff, Metric, RecoverOrphanedTransactionCommand, Resource, RetryPolicy,
-    Settings, Status, TelemetryCommand,
+    ClientType, Code, Language, Metric, RecoverOrphanedTransactionCommand, Resource, Settings,
+    Status, TelemetryCommand,
 };
+use tokio::time::{Instant, sleep_until};
 use tonic::Streaming;
 
-use super::Stream;
 use super::caller::Caller;
-use super::consume::{DEFAULT_POLL, MAX_BATCH};
-use super::message::{MAX_BODY_BYTES, present};
-use super::status::{ok, status};
+use super::message::MAX_BODY_BYTES;
+use super::present::present;
+use super::status::{group_name, ok, status};
+use super::{Stream, retry_policy};
 use crate::Gateway;
 use crate::producers::ProducerStream;
+use crate::push::StreamWatch;
+
+/// A client waits 3 s or more for its Settings, and then fails to start.
+const GROUP_PATIENCE: Duration = Duration::from_secs(2);
+/// Push consumers wait for their open polls when they close, so this is how long that takes.
+const PUSH_POLL: Duration = Duration::from_secs(5);
+/// The Node.js client listens for its Settings only once it has all its routes, and then waits for
+/// minutes if it has missed them. So they are repeated, after pauses that double.
+const REPEAT_PAUSES: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(20);
+
+struct Repeat {
+    settings: Settings,
+    pause: Duration,
+    at: Instant,
+}
+
+impl Repeat {
+    fn after(pause: Duration, settings: &Settings) -> Option<Box<Self>> {
+        let is_needed = language_of(settings) == Language::NodeJs && REPEAT_PAUSES.contains(&pause);
+        is_needed.then(|| {
+            Box::new(Self {
+                settings: settings.clone(),
+                pause,
+                at: Instant::now() + pause,
+            })
+        })
+    }
+
+    /// Safe to cancel.
+    async fn next(slot: &mut Option<Box<Self>>) -> Option<Settings> {
+        sleep_until(slot.as_ref()?.at).await;
+        let Self {
+            settings, pause, ..
+        } = *slot.take()?;
+        *slot = Self::after(pause * 2, &settings);
+        Some(settings)
+    }
+}
+
+fn language_of(settings: &Settings) -> Language {
+    settings
+        .user_agent
+        .as_ref()
+        .map(|agent| agent.language())
+        .unwrap_or_default()
+}
 
 struct Session {
     gateway: Arc<Gateway>,
     inbound: Streaming<TelemetryCommand>,
     stream: ProducerStream,
+    repeat: Option<Box<Repeat>>,
+    _watch: StreamWatch,
 }
 
 /// The server never closes a healthy stream: some clients take minutes to open another.
@@ -33,16 +85,21 @@ pub(super) fn open(
     caller: &Caller,
     inbound: Streaming<TelemetryCommand>,
 ) -> Result<Stream<TelemetryCommand>, Status> {
-    let stream = gateway.producers.open_stream(&caller.id).ok_or_else(|| {
-        status(
-            Code::TooManyRequests,
-            "this node has too many clients; add nameservers",
-        )
-    })?;
+    let stream = gateway.producers.open_stream(&caller.id);
+    let (stream, _watch) = stream
+        .zip(gateway.push.watch_stream(&caller.id))
+        .ok_or_else(|| {
+            status(
+                Code::TooManyRequests,
+                "this node has too many clients; add nameservers",
+            )
+        })?;
     let session = Session {
         gateway: gateway.clone(),
         inbound,
         stream,
+        repeat: None,
+        _watch,
     };
     Ok(Box::pin(futures::stream::unfold(
         session,
@@ -61,47 +118,64 @@ impl Session {
                 () = self.gateway.draining.cancelled() => return None,
                 inbound = self.inbound.message() => {
                     if let Some(Command::Settings(settings)) = inbound.ok()??.command {
-                        return Some(Command::Settings(self.answer(settings)));
+                        let settings = answer(&self.gateway, &self.stream.client_id, settings).await;
+                        self.repeat = Repeat::after(*REPEAT_PAUSES.start(), &settings);
+                        return Some(Command::Settings(settings));
                     }
+                }
+                Some(settings) = Repeat::next(&mut self.repeat) => {
+                    return Some(Command::Settings(settings));
                 }
                 check = self.stream.next_check() => return check.map(check_command),
             }
         }
     }
+}
 
-    /// Clients adopt what the answer says, and take a missing limit for zero.
-    fn answer(&self, mut settings: Settings) -> Settings {
-        let ms = |ms| std::time::Duration::from_millis(ms).try_into().ok();
-        let backoff = |max_attempts, initial_ms, max_ms| RetryPolicy {
-            max_attempts,
-            strategy: Some(Strategy::ExponentialBackoff(ExponentialBackoff {
-                initial: ms(initial_ms),
-                max: ms(max_ms),
-                multiplier: 2.0,
-            })),
-        };
-        match &mut settings.pub_sub {
-            Some(PubSub::Publishing(publishing)) => {
-                for topic in &publishing.topics {
-                    if names::check_topic(&topic.name).is_ok() {
-                        let producers = &self.gateway.producers;
-                        producers.add_topic(&self.stream.client_id, &topic.name);
-                    }
+/// Clients adopt what the answer says, and take a missing limit for zero.
+async fn answer(gateway: &Gateway, client_id: &str, mut settings: Settings) -> Settings {
+    let language = language_of(&settings);
+    // A SimpleConsumer uses none of its group's settings, so its start waits for no shard.
+    let is_simple = settings.client_type() == ClientType::SimpleConsumer;
+    match &mut settings.pub_sub {
+        Some(PubSub::Publishing(publishing)) => {
+            for topic in &publishing.topics {
+                if names::check_topic(&topic.name).is_ok() {
+                    gateway.producers.add_topic(client_id, &topic.name);
                 }
-                publishing.max_body_size = MAX_BODY_BYTES as i32;
-                publishing.validate_message_type = true;
-                settings.backoff_policy = Some(backoff(3, 10, 1000));
             }
-            Some(PubSub::Subscription(subscription)) => {
-                subscription.fifo = Some(false);
-                subscription.receive_batch_size = Some(MAX_BATCH);
-                subscription.long_polling_timeout = DEFAULT_POLL.try_into().ok();
-                settings.backoff_policy = Some(backoff(17, 1000, 7_200_000));
-            }
-            None => {}
+            publishing.max_body_size = MAX_BODY_BYTES as i32;
+            publishing.validate_message_type = true;
+            settings.backoff_policy = Some(retry_policy::for_producer());
         }
-        settings.metric = Some(Metric::default());
-        settings
+        Some(PubSub::Subscription(subscription)) => {
+            let group = match group_name(subscription.group.clone()) {
+                Ok(name) if !is_simple => gateway
+                    .shards
+                    .group_settings(&name, GROUP_PATIENCE)
+                    .await
+                    .ok(),
+                _ => None,
+            };
+            let group = group.unwrap_or_else(stand_in);
+            subscription.fifo = Some(group.fifo);
+            subscription.receive_batch_size = Some(MAX_BATCH as i32);
+            subscription.long_polling_timeout = PUSH_POLL.try_into().ok();
+            settings.backoff_policy = Some(retry_policy::for_consumer(&group, language));
+        }
+        None => {}
+    }
+    settings.metric = Some(Metric::default());
+    settings
+}
+
+/// For a group that is unknown or out of reach, since some clients would wait for ever. It is safe
+/// for any group: a consumer that is not told FIFO leaves order, attempts and back-off to the shard.
+fn stand_in() -> Group {
+    Group {
+        max_attempts: retry::DEFAULT_MAX_ATTEMPTS,
+        backoff_ms: retry::default_backoff_ms(),
+        ..Group::default()
     }
 }
 

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use halfmq_protocol::cluster::{
-    Answer, Call, Failure, Fault, Reply, Request, RequestId, ToShard, answer, reply, request,
+    Answer, Call, Failure, Fault, ReleaseRequest, Reply, Request, RequestId, ToShard, answer,
+    reply, request,
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::leases::receipts;
 use super::link::LINK_BATCH_BYTES;
 
 /// The calls that one gateway may have waiting for one shard.
@@ -16,6 +18,8 @@ pub const MAX_CALLS: usize = 32_768;
 /// Sends are refused at these limits, which leaves room for decisions, receives and acks.
 const MAX_SENDS: usize = MAX_CALLS / 2;
 const MAX_SEND_BYTES: usize = 64 << 20;
+/// A shard does not answer a receive that it has cancelled, so the oldest are forgotten.
+const MAX_WITHDRAWN: usize = 1024;
 
 type Outcome = Result<reply::Kind, Failure>;
 
@@ -35,6 +39,8 @@ struct State {
     sends: BTreeSet<u64>,
     send_bytes: usize,
     cancelled: Vec<u64>,
+    /// Receives whose answer may still come, each with the call that gives its messages back.
+    withdrawn: BTreeMap<u64, ReleaseRequest>,
 }
 
 struct Waiting {
@@ -54,19 +60,44 @@ impl State {
     }
 }
 
+fn is_repeatable(request: &request::Kind) -> bool {
+    use request::Kind::*;
+    match request {
+        // These would report a success as a refusal.
+        DeleteTopic(_) | SettleTransaction(_) => false,
+        // These would undo, or add to, what has happened since.
+        DeleteGroup(_) | ResetGroup(_) | RedriveGroup(_) => false,
+        _ => true,
+    }
+}
+
 /// Withdraws a call whose caller has gone.
-struct Withdraw<'a>(&'a Calls, u64);
+struct Withdraw<'a> {
+    calls: &'a Calls,
+    id: u64,
+    answer: oneshot::Receiver<Outcome>,
+    /// For a receive.
+    release: Option<ReleaseRequest>,
+}
 
 impl Drop for Withdraw<'_> {
     fn drop(&mut self) {
-        let (mut state, id) = (self.0.state.lock(), self.1);
+        let mut state = self.calls.state.lock();
+        let was_waiting = state.remove(self.id).is_some();
+        let Some(release) = self.release.take() else {
+            return;
+        };
         // A poll left parked on the shard would swallow the next message for nobody.
-        if let Some(Waiting { request, .. }) = state.remove(id)
-            && matches!(request, request::Kind::Receive(_))
-            && id < state.sent_below
-        {
-            state.cancelled.push(id);
-            self.0.wake.notify_one();
+        if was_waiting && self.id < state.sent_below {
+            state.cancelled.push(self.id);
+            state.withdrawn.insert(self.id, release);
+            if state.withdrawn.len() > MAX_WITHDRAWN {
+                state.withdrawn.pop_first();
+            }
+            self.calls.wake.notify_one();
+        } else if let Ok(outcome) = self.answer.try_recv() {
+            drop(state);
+            self.calls.give_back(release, outcome);
         }
     }
 }
@@ -81,14 +112,39 @@ impl Calls {
     }
 
     pub async fn call(&self, request: request::Kind) -> Outcome {
-        let (reply, wait) = oneshot::channel();
-        let _withdraw = Withdraw(self, self.add(request, reply)?);
+        let (reply, answer) = oneshot::channel();
+        let release = match &request {
+            request::Kind::Receive(receive) => Some(ReleaseRequest {
+                topic: receive.topic.clone(),
+                group: receive.group.clone(),
+                receipts: Vec::new(),
+                undelivered: true,
+            }),
+            _ => None,
+        };
+        let mut call = Withdraw {
+            calls: self,
+            id: self.add(request, reply)?,
+            answer,
+            release,
+        };
         self.wake.notify_one();
-        wait.await.unwrap_or_else(|_| {
+        (&mut call.answer).await.unwrap_or_else(|_| {
             let message = "the connection to the shard broke, so this may or may not have \
                            happened; look before you retry";
             Err(Failure::new(Fault::Unavailable, message))
         })
+    }
+
+    /// Releases the messages of an answer that nobody waits for. Nobody waits for that call either.
+    fn give_back(&self, mut release: ReleaseRequest, outcome: Outcome) {
+        if let Ok(reply::Kind::Received(received)) = outcome
+            && !received.deliveries.is_empty()
+        {
+            release.receipts = receipts(&received.deliveries);
+            let _ = self.add(request::Kind::Release(release), oneshot::channel().0);
+            self.wake.notify_one();
+        }
     }
 
     fn add(&self, request: request::Kind, reply: oneshot::Sender<Outcome>) -> Result<u64, Failure> {
@@ -150,9 +206,6 @@ impl Calls {
     }
 
     pub fn complete(&self, answer: Answer) {
-        let Some(waiting) = self.state.lock().remove(answer.id) else {
-            return;
-        };
         let outcome = match answer.result {
             Some(answer::Result::Reply(Reply { kind: Some(kind) })) => Ok(kind),
             Some(answer::Result::Failure(failure)) => Err(failure),
@@ -161,28 +214,91 @@ impl Calls {
                 "the shard's reply is unknown here",
             )),
         };
-        let _ = waiting.reply.send(outcome);
+        let mut state = self.state.lock();
+        if let Some(waiting) = state.remove(answer.id) {
+            // Under the lock, so that a withdrawal finds either the call or its answer.
+            let _ = waiting.reply.send(outcome);
+        } else if let Some(release) = state.withdrawn.remove(&answer.id) {
+            drop(state);
+            self.give_back(release, outcome);
+        }
     }
 
     /// After a connection has ended: queues again every call that is safe to repeat.
     pub fn rewind(&self) {
-        use request::Kind::{DeleteTopic, SettleTransaction};
         let mut state = self.state.lock();
         let sent_below = std::mem::take(&mut state.sent_below);
         state.cancelled.clear();
-        // Repeating these would do no harm, but would report a success as a refusal.
-        state.waiting.retain(|id, waiting| {
-            *id >= sent_below || !matches!(waiting.request, DeleteTopic(_) | SettleTransaction(_))
-        });
+        state.withdrawn.clear();
+        state
+            .waiting
+            .retain(|id, waiting| *id >= sent_below || is_repeatable(&waiting.request));
         self.wake.notify_one();
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use halfmq_protocol::cluster::ReceiveRequest;
+    use futures::FutureExt;
+    use halfmq_protocol::cluster::{Delivery, ReceiveRequest, Received};
 
     use super::*;
+
+    fn sent(calls: &Calls) -> Vec<request::Kind> {
+        let mut batch = ToShard::default();
+        calls.fill(&mut batch);
+        Vec::from_iter(
+            batch
+                .calls
+                .into_iter()
+                .filter_map(|call| call.request?.kind),
+        )
+    }
+
+    #[test]
+    fn messages_that_nobody_waits_for_are_given_back() {
+        for is_answered_first in [true, false] {
+            let calls = Calls::new();
+            let mut call = Box::pin(calls.call(request::Kind::Receive(ReceiveRequest {
+                topic: "orders".into(),
+                group: "billing".into(),
+                ..ReceiveRequest::default()
+            })));
+            assert!((&mut call).now_or_never().is_none());
+            assert_eq!(sent(&calls).len(), 1);
+            let call = is_answered_first.then_some(call);
+            let received = Received {
+                deliveries: vec![Delivery {
+                    receipt: "0-a".into(),
+                    ..Delivery::default()
+                }],
+                available: false,
+            };
+            let result = Some(answer::Result::Reply(Reply {
+                kind: Some(received.into()),
+            }));
+            calls.complete(Answer { id: 0, result });
+            drop(call);
+            let release = ReleaseRequest {
+                topic: "orders".into(),
+                group: "billing".into(),
+                receipts: vec!["0-a".into()],
+                undelivered: true,
+            };
+            assert_eq!(sent(&calls), [request::Kind::Release(release)]);
+        }
+    }
+
+    #[test]
+    fn a_reset_is_not_sent_again_after_a_break_but_an_ack_is() {
+        let (calls, ack) = (Calls::new(), request::Kind::Ack(Default::default()));
+        for request in [request::Kind::ResetGroup(Default::default()), ack.clone()] {
+            calls.add(request, oneshot::channel().0).unwrap();
+        }
+        assert_eq!(sent(&calls).len(), 2);
+        calls.rewind();
+        assert_eq!(sent(&calls), [ack]);
+    }
 
     #[test]
     fn a_held_poll_waits_only_for_the_rest_of_its_time() {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::Either;
 use futures::stream::FuturesUnordered;
-use halfmq_protocol::admin::{CreateGroupRequest, DescribeTopicRequest, Group, Topic};
+use halfmq_config::names::DEAD_LETTER_PREFIX;
+use halfmq_protocol::admin::{DescribeTopicRequest, Group, Topic};
 use halfmq_protocol::cluster::request::Kind;
 use halfmq_protocol::cluster::{Done, Failure, Fault, reply};
 use parking_lot::Mutex;
@@ -32,6 +33,9 @@ impl Name {
             (Kind::Receive(poll), Fault::UnknownTopic) => Self::Topic(poll.topic.clone()),
             (Kind::Receive(poll), Fault::UnknownGroup) => Self::Group(poll.group.clone()),
             (Kind::Route(topic), Fault::UnknownTopic) => Self::Topic(topic.clone()),
+            (Kind::UseGroup(group), Fault::UnknownGroup) => Self::Group(group.clone()),
+            (Kind::ResetGroup(reset), Fault::UnknownTopic) => Self::Topic(reset.topic.clone()),
+            (Kind::ResetGroup(reset), Fault::UnknownGroup) => Self::Group(reset.name.clone()),
             _ => return None,
         })
     }
@@ -149,33 +153,42 @@ impl Supply<'_> {
     }
 
     async fn copy_from(&self, source: u32, name: &Name) -> Result<(), Failure> {
-        let create = match name.clone() {
-            Name::Topic(name) => {
-                let describe = Kind::DescribeTopic(DescribeTopicRequest { name });
-                Kind::AdoptTopic(self.call(source, describe).await?)
-            }
-            Name::Group(name) => {
-                let find = Kind::FindGroup(name.clone());
-                self.call::<Group>(source, find).await?;
-                let create = Kind::CreateGroup(CreateGroupRequest {
-                    name,
-                    ..Default::default()
-                });
-                return self.call::<Group>(self.shard, create).await.map(drop);
-            }
+        let topic = match name {
+            Name::Group(group) => return self.copy_group(source, group).await,
+            Name::Topic(topic) => topic.clone(),
         };
-        self.call::<Done>(self.shard, create).await.map(drop)
+        // A shard that has a group makes the topic of its dead letters, which may outlive it.
+        if let Some(group) = topic.strip_prefix(DEAD_LETTER_PREFIX) {
+            match self.copy_group(source, group).await {
+                Err(failure) if is_unknown(&failure) => {}
+                copied => return copied,
+            }
+        }
+        let describe = Kind::DescribeTopic(DescribeTopicRequest { name: topic });
+        let adopt = Kind::AdoptTopic(self.call(source, describe).await?);
+        self.call::<Done>(self.shard, adopt).await.map(drop)
     }
 
-    /// A group has no settings, so the shard creates that by itself where its config allows.
+    async fn copy_group(&self, source: u32, name: &str) -> Result<(), Failure> {
+        let adopt = Kind::AdoptGroup(self.call(source, Kind::FindGroup(name.into())).await?);
+        self.call::<Done>(self.shard, adopt).await.map(drop)
+    }
+
     async fn create_on_first_use(&self, name: &Name) -> Result<bool, Failure> {
-        let Name::Topic(name) = name else {
-            return Ok(false);
+        let created = match name.clone() {
+            Name::Topic(name) if name.starts_with(DEAD_LETTER_PREFIX) => return Ok(false),
+            Name::Topic(name) => self
+                .call::<Topic>(self.shard, Kind::AutoCreateTopic(name))
+                .await
+                .map(drop),
+            Name::Group(name) => self
+                .call::<Group>(self.shard, Kind::AutoCreateGroup(name))
+                .await
+                .map(drop),
         };
-        let create = Kind::AutoCreateTopic(name.clone());
-        match self.call::<Topic>(self.shard, create).await {
+        match created {
             Err(failure) if is_unknown(&failure) => Ok(false),
-            created => created.map(|_| true),
+            created => created.map(|()| true),
         }
     }
 
