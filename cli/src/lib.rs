@@ -17,7 +17,7 @@ use anyhow::Context;
 use clap::{Parser, Subcommand};
 use tokio::runtime::{self, Runtime};
 
-use crate::commands::{cluster, config, group, receive, send, topic, tx};
+use crate::commands::{cluster, config, group, message, receive, send, topic, tx};
 
 /// A message broker for transactional messages that Apache RocketMQ clients can use
 #[derive(Parser)]
@@ -41,12 +41,14 @@ enum Command {
     Cluster(cluster::ClusterArgs),
     /// Create, list, describe and delete topics
     Topic(topic::TopicArgs),
-    /// Create and list consumer groups
+    /// Manage consumer groups: settings, lag, position and dead letters
     Group(group::GroupArgs),
     /// Send one message
     Send(send::SendArgs),
     /// Receive messages as a member of a consumer group
     Receive(receive::ReceiveArgs),
+    /// Find messages, and recall delayed ones
+    Message(message::MessageArgs),
     /// Inspect and settle transactions
     Tx(tx::TxArgs),
     /// Work with config files
@@ -85,6 +87,7 @@ impl Command {
             Self::Group(args) => group::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Receive(args) => receive::run(args).await,
+            Self::Message(args) => message::run(args).await,
             Self::Tx(args) => tx::run(args).await,
             Self::Config(command) => config::run(command),
             Self::Bench(args) => bench::run(args).await,

@@ -56,6 +56,21 @@ impl Format {
         }
     }
 
+    /// Like [`Format::one`], but a table also lists `rows`, which `value` holds.
+    pub fn one_with_rows<R: Row>(
+        self,
+        value: &impl Serialize,
+        fields: Vec<(&str, String)>,
+        rows: &[R],
+    ) -> anyhow::Result<()> {
+        self.one(value, fields)?;
+        if matches!(self, Self::Table) && !rows.is_empty() {
+            line("")?;
+            self.list(rows)?;
+        }
+        Ok(())
+    }
+
     /// Prints a sentence, or `value` as one JSON object.
     pub fn done(self, value: &impl Serialize, sentence: &str) -> anyhow::Result<()> {
         match self {
@@ -134,6 +149,12 @@ pub fn timestamp(unix_ms: u64) -> Option<String> {
     (1..YEAR_10000_MS).contains(&unix_ms).then(|| {
         humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(unix_ms)).to_string()
     })
+}
+
+/// Like [`timestamp`], for a time from the messaging API.
+pub fn system_time(time: SystemTime) -> Option<String> {
+    let since = time.duration_since(UNIX_EPOCH).ok()?;
+    timestamp(since.as_millis().try_into().ok()?)
 }
 
 /// How long ago a time from the admin API was, in its two largest units.

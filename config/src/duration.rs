@@ -50,7 +50,7 @@ pub fn format(duration: Duration) -> String {
     format!("{}{unit}", nanos / size)
 }
 
-pub(crate) fn check(duration: Duration, range: &RangeInclusive<Duration>) -> Result<(), String> {
+pub fn check(duration: Duration, range: &RangeInclusive<Duration>) -> Result<(), String> {
     if range.contains(&duration) {
         return Ok(());
     }

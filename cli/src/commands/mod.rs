@@ -1,10 +1,13 @@
 //! The client commands, one file each.
 
+mod body;
 pub mod cluster;
 pub mod config;
 pub mod group;
+pub mod message;
 pub mod receive;
 pub mod send;
+mod time;
 pub mod topic;
 pub mod tx;
 

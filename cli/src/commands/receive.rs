@@ -2,20 +2,16 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use halfmq_config::limits::MAX_INVISIBLE;
 use serde::Serialize;
 
+use super::body::{BodyView, MAX_HELD_MIB};
 use super::{ClientArgs, duration};
 use crate::client::{Consumer, Delivery, Subscription};
 use crate::output::{self, Row};
 
-/// Messages are held until they are printed, so the command stops early once it has this much.
-const MAX_HELD_MIB: usize = 256;
 /// The time left to print and acknowledge, once the wait is over.
 const ACK_MARGIN: Duration = Duration::from_secs(30);
-/// The most that a broker allows.
-const MAX_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
-const BODY_COLUMN_CHARS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct ReceiveArgs {
@@ -26,6 +22,9 @@ pub struct ReceiveArgs {
     /// Take only these tags, as in 'paid||shipped'; the group skips the others
     #[arg(long, value_name = "FILTER", default_value = "*")]
     tag: String,
+    /// Take only what meets this SQL92 condition, as in "region = 'eu' AND total > 9.5"
+    #[arg(long, value_name = "CONDITION", conflicts_with = "tag")]
+    sql: Option<String>,
     /// Stop after this many messages
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     count: u32,
@@ -46,6 +45,7 @@ pub async fn run(args: ReceiveArgs) -> anyhow::Result<()> {
     let client = args.client.connect().await?;
     let subscription = Subscription {
         tags: args.tag,
+        sql: args.sql,
         invisible: args
             .invisible
             .unwrap_or(args.wait.saturating_add(ACK_MARGIN).min(MAX_INVISIBLE)),
@@ -102,15 +102,15 @@ struct DeliveryView<'a> {
     tag: Option<&'a str>,
     keys: &'a [String],
     properties: &'a BTreeMap<String, String>,
-    body_bytes: usize,
-    /// Exactly one of the two is set, by whether the body is UTF-8.
-    body: Option<&'a str>,
-    body_base64: Option<String>,
+    message_group: Option<&'a str>,
+    deliver_at: Option<String>,
+    origin_topic: Option<&'a str>,
+    #[serde(flatten)]
+    body: BodyView<'a>,
 }
 
 impl<'a> From<&'a Delivery> for DeliveryView<'a> {
     fn from(delivery: &'a Delivery) -> Self {
-        let text = str::from_utf8(&delivery.body).ok();
         Self {
             topic: &delivery.topic,
             message_id: &delivery.message_id,
@@ -120,17 +120,24 @@ impl<'a> From<&'a Delivery> for DeliveryView<'a> {
             tag: delivery.tag.as_deref(),
             keys: &delivery.keys,
             properties: &delivery.properties,
-            body_bytes: delivery.body.len(),
-            body: text,
-            body_base64: text
-                .is_none()
-                .then(|| BASE64_STANDARD.encode(&delivery.body)),
+            message_group: delivery.message_group.as_deref(),
+            deliver_at: delivery.deliver_at.and_then(output::system_time),
+            origin_topic: delivery.origin_topic.as_deref(),
+            body: BodyView::new(&delivery.body),
         }
     }
 }
 
 impl Row for DeliveryView<'_> {
-    const HEADER: &'static [&'static str] = &["MESSAGE ID", "ATTEMPT", "TAG", "KEYS", "BODY"];
+    const HEADER: &'static [&'static str] = &[
+        "MESSAGE ID",
+        "ATTEMPT",
+        "TAG",
+        "KEYS",
+        "MESSAGE GROUP",
+        "ORIGIN",
+        "BODY",
+    ];
 
     fn cells(&self) -> Vec<String> {
         vec![
@@ -138,10 +145,9 @@ impl Row for DeliveryView<'_> {
             self.attempt.to_string(),
             self.tag.unwrap_or_default().to_owned(),
             self.keys.join(" "),
-            match self.body {
-                Some(text) => output::excerpt(text, BODY_COLUMN_CHARS),
-                None => format!("({} bytes, not text)", self.body_bytes),
-            },
+            self.message_group.unwrap_or_default().to_owned(),
+            self.origin_topic.unwrap_or_default().to_owned(),
+            self.body.cell(),
         ]
     }
 }

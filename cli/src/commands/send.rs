@@ -1,13 +1,15 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
 use halfmq_protocol::rocketmq::TransactionResolution;
 use serde::Serialize;
 
-use super::ClientArgs;
+use super::{ClientArgs, time};
 use crate::client::Draft;
+use crate::output;
 
 /// Guards against endless input. The broker has the real limit, which is far lower.
 const MAX_INPUT_MIB: u64 = 64;
@@ -29,8 +31,17 @@ pub struct SendArgs {
     /// A user property; may be repeated
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
     properties: Vec<(String, String)>,
+    /// Send a FIFO message, which keeps its order within this message group
+    #[arg(long, value_name = "GROUP", group = "kind", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    message_group: Option<String>,
+    /// Deliver it after this long, up to a year
+    #[arg(long, value_name = "DURATION", group = "kind", value_parser = halfmq_config::duration::parse)]
+    delay: Option<Duration>,
+    /// Deliver it at this RFC 3339 time
+    #[arg(long, value_name = "TIME", group = "kind", value_parser = time::delivery_time)]
+    deliver_at: Option<u64>,
     /// Send a half message, followed by this decision
-    #[arg(long, value_name = "DECISION")]
+    #[arg(long, group = "kind", value_name = "DECISION")]
     transaction: Option<Decision>,
     #[command(flatten)]
     client: ClientArgs,
@@ -51,6 +62,8 @@ struct SentView<'a> {
     message_id: &'a str,
     transaction_id: Option<&'a str>,
     state: Option<&'a str>,
+    deliver_at: Option<String>,
+    recall_handle: Option<&'a str>,
 }
 
 pub async fn run(args: SendArgs) -> anyhow::Result<()> {
@@ -68,7 +81,18 @@ pub async fn run(args: SendArgs) -> anyhow::Result<()> {
     let client = args.client.connect().await?;
     // As with any client, asking for the route is what creates a topic on first use.
     client.route(&args.topic).await?;
+    let deliver_at = match args.delay {
+        Some(delay) => {
+            let time = SystemTime::now().checked_add(delay);
+            Some(time.context("the delay is too long; the most is a year")?)
+        }
+        None => args
+            .deliver_at
+            .map(|ms| UNIX_EPOCH + Duration::from_millis(ms)),
+    };
     let draft = Draft {
+        message_group: args.message_group,
+        deliver_at,
         is_half: args.transaction.is_some(),
         tag: args.tag,
         keys: args.keys,
@@ -95,12 +119,16 @@ pub async fn run(args: SendArgs) -> anyhow::Result<()> {
         message_id: &receipt.message_id,
         transaction_id: state.map(|_| receipt.transaction_id.as_str()),
         state,
+        deliver_at: deliver_at.and_then(output::system_time),
+        recall_handle: Some(receipt.recall_handle.as_str()).filter(|it| !it.is_empty()),
     };
     let fields = [
         ("Topic", Some(view.topic)),
         ("Message id", Some(view.message_id)),
         ("Transaction id", view.transaction_id),
         ("State", view.state),
+        ("Deliver at", view.deliver_at.as_deref()),
+        ("Recall handle", view.recall_handle),
     ];
     let fields = fields.map(|(label, text)| (label, text.unwrap_or_default().to_owned()));
     args.client.output.one(&view, fields.into())

@@ -44,6 +44,8 @@ enum TopicCommand {
 enum Kind {
     Any,
     Normal,
+    Fifo,
+    Delay,
     Transaction,
 }
 
@@ -79,6 +81,8 @@ pub async fn run(args: TopicArgs) -> anyhow::Result<()> {
                 None => base.r#type(),
                 Some(Kind::Any) => TopicType::Any,
                 Some(Kind::Normal) => TopicType::Normal,
+                Some(Kind::Fifo) => TopicType::Fifo,
+                Some(Kind::Delay) => TopicType::Delay,
                 Some(Kind::Transaction) => TopicType::Transaction,
             };
             let request = CreateTopicRequest {
@@ -133,6 +137,7 @@ struct TopicView {
     kind: &'static str,
     queues: u32,
     messages: u64,
+    delayed: u64,
     pending: u64,
     parked: u64,
     conflicted: u64,
@@ -155,6 +160,7 @@ impl From<Topic> for TopicView {
             name: topic.name,
             queues: topic.queues,
             messages: topic.messages,
+            delayed: topic.delayed,
             pending: topic.pending,
             parked: topic.parked,
             conflicted: topic.conflicted,
@@ -171,6 +177,7 @@ impl TopicView {
             "Type",
             "Queues per shard",
             "Messages",
+            "Delayed",
             "Pending",
             "Parked",
             "Conflicted",
@@ -186,6 +193,7 @@ impl Row for TopicView {
         "TYPE",
         "QUEUES",
         "MESSAGES",
+        "DELAYED",
         "PENDING",
         "PARKED",
         "CONFLICTED",
@@ -198,6 +206,7 @@ impl Row for TopicView {
             self.kind.to_owned(),
             self.queues.to_string(),
             self.messages.to_string(),
+            self.delayed.to_string(),
             self.pending.to_string(),
             self.parked.to_string(),
             self.conflicted.to_string(),

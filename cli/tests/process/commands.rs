@@ -82,7 +82,7 @@ async fn groups_are_created_and_listed() {
     node.table(&["group", "create", "billing"]).await;
     node.table(&["group", "create", "billing"]).await;
     let groups = node.json(&["group", "list"]).await;
-    assert_eq!(groups, json!([{"name": "billing"}]));
+    assert_eq!(column(&groups, "name"), ["billing"]);
     assert_eq!(node.json(&receive).await, json!([]));
 }
 
