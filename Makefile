@@ -2,9 +2,9 @@
 
 # The suites share the processors and the build directory, so they take turns.
 .NOTPARALLEL:
-.PHONY: test test-rust test-faults test-python test-java test-pods lint lint-rust lint-shell lint-python lint-chart \
-	e2e e2e-dashboard e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak bench bench-pending \
-	lint-drivers e2e-lint-drivers debug debug-faults static binaries java-classpath
+.PHONY: test test-rust test-faults test-python test-java test-clients test-pods lint lint-rust lint-shell lint-python lint-chart \
+	e2e e2e-clients e2e-dashboard e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak bench bench-pending \
+	lint-drivers e2e-lint-drivers compare debug debug-faults static binaries java-classpath
 
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 TRIPLE = $(shell rustc --print host-tuple)
@@ -21,7 +21,7 @@ e2e-pods: IMAGES ?= source
 FILES = git ls-files --cached --others --exclude-standard
 SHELL_SCRIPTS = $(shell $(FILES) '*.sh'; $(FILES) -z | xargs -0 grep -slE '^.!/.*(ba)?sh$$')
 
-test: test-rust test-faults test-python test-java test-pods
+test: test-rust test-faults test-python test-java test-clients test-pods
 
 test-rust:
 	cargo test --workspace --locked
@@ -30,10 +30,13 @@ test-faults: debug-faults
 	e2e/with-tools ip -- "$(TARGET_DIR)/debug/halfmq-faults" short
 
 test-python: debug $(VENV)/installed
-	HALFMQ_BIN="$(DEBUG_BIN)" $(VENV)/bin/pytest e2e/clients $(PYTEST_ARGS)
+	HALFMQ_BIN="$(DEBUG_BIN)" $(VENV)/bin/pytest e2e/clients --ignore e2e/clients/table $(PYTEST_ARGS)
 
 test-java: debug
 	HALFMQ_BIN="$(DEBUG_BIN)" e2e/with-tools javac mvn -- mvn -B -f e2e/clients/java/pom.xml test
+
+test-clients: debug $(VENV)/installed
+	HALFMQ_BIN="$(DEBUG_BIN)" $(VENV)/bin/pytest e2e/clients/table --languages java,python $(PYTEST_ARGS)
 
 test-pods: $(VENV)/installed java-classpath
 	e2e/k8s/with-cluster $(IMAGES) $(VENV)/bin/pytest e2e/pods -m 'not slow' $(PYTEST_ARGS)
@@ -65,7 +68,7 @@ e2e-lint-drivers: lint-drivers
 	e2e/clients/go/driver lint
 	e2e/clients/rust/driver lint
 
-e2e: e2e-lint-drivers e2e-faults e2e-simulation e2e-mutants e2e-dashboard e2e-pods e2e-install
+e2e: e2e-lint-drivers e2e-faults e2e-simulation e2e-mutants e2e-clients e2e-dashboard e2e-pods e2e-install
 
 e2e-faults: debug-faults
 	e2e/with-tools ip faketime mkfs.ext4 -- "$(TARGET_DIR)/debug/halfmq-faults" long
@@ -77,6 +80,9 @@ e2e-simulation:
 
 e2e-mutants: debug-faults
 	e2e/with-tools ip -- e2e/faults/mutants/run
+
+e2e-clients: debug $(VENV)/installed
+	HALFMQ_BIN="$(DEBUG_BIN)" $(VENV)/bin/pytest e2e/clients/table --languages java,python,go,node,rust $(PYTEST_ARGS)
 
 e2e-dashboard:
 	e2e/with-tools npm -- npm --prefix e2e/dashboard install-ci-test
@@ -91,6 +97,9 @@ e2e-install:
 soak:
 	$(STATIC_BUILD) --bin halfmq --bin halfmq-faults
 	e2e/with-tools ip -- "$(STATIC_DIR)/halfmq-faults" soak $(SOAK_ARGS)
+
+compare: $(VENV)/installed
+	e2e/with-tools ip -- e2e/clients/compare $(VENV)/bin/pytest $(PYTEST_ARGS)
 
 bench: static
 	HALFMQ_BIN="$(STATIC_DIR)/halfmq" e2e/bench/compare

@@ -179,7 +179,7 @@ class Upstream(Server):
         self._script("down")
 
     def _script(self, *args: str) -> str:
-        return output_of([str(HERE / "upstream"), *args], self._env)
+        return output_of([str(HERE.parent / "upstream/upstream"), *args], self._env)
 
     def admin(self, command: str, *args: str) -> None:
         printed = self._script("admin", command, "-c", "DefaultCluster", *args)

@@ -24,6 +24,13 @@ with mock.patch.dict(os.environ, HOME=str(REPO / ".cache")):
 Misc._Misc__LOCAL_IP = "127.0.0.1"
 
 
+def pytest_addoption(parser):
+    add = parser.getgroup("scenario table").addoption
+    add("--languages", default="java,python", help="the clients to run it with, comma-separated")
+    add("--at-once", type=int, default=10, help="how many of its cells run at a time")
+    add("--upstream", action="store_true", help="run it on Apache RocketMQ; see ./compare")
+
+
 @pytest.fixture
 def cleanup():
     """Unwinds in reverse, so that clients stop before the nodes they talk to."""

@@ -1,0 +1,110 @@
+"""PushConsumer."""
+
+import time
+
+from table.clients import LONG_SECONDS
+from table.differences import Difference
+from table.matrix import scenario
+from table.messages import Message, contents, message
+from table.stage import Stage
+from table.waiting import until
+
+# halfmq's lease on a pushed message, which it renews while the consumer lives.
+LEASE_SECONDS = 10
+
+
+def hold(_: Message) -> None:
+    return None
+
+
+@scenario("push")
+def push(stage: Stage) -> None:
+    """Three consumers share a group's messages, each delivered once. Another group gets all."""
+    topic, group = stage.topic(), stage.group()
+    sharing = [stage.push(topic, group) for _ in range(3)]
+    other, producer = stage.push(topic), stage.producer(topic)
+    sent: list[Message] = []
+
+    def all_have_a_share() -> bool:
+        sent.append(producer.send(message(topic, f"event-{len(sent)}")))
+        return len(sent) >= 30 and all(consumer.calls for consumer in sharing)
+
+    def shared() -> list[Message]:
+        return [each for consumer in sharing for each in consumer.calls]
+
+    until("each consumer to get a message", all_have_a_share)
+    until("the group to get every message", lambda: len(shared()) >= len(sent))
+    other.await_calls(len(sent))
+    # A message whose acknowledgement did not count would be back by then.
+    time.sleep(LEASE_SECONDS + 2)
+
+    assert contents(shared()) == contents(sent)
+    assert contents(other.calls) == contents(sent)
+    assert {each.attempt for each in shared()} == {1}
+
+
+@scenario("push")
+def slow_listener(stage: Stage) -> None:
+    """A listener keeps its message for 22 s, and then its acknowledgement counts."""
+    topic, group = stage.topic(), stage.group()
+    slow = stage.push(topic, group, hold)
+    sent = stage.producer(topic).send(message(topic, "slow"))
+    slow.await_calls(1)
+    rival = stage.push(topic, group)
+
+    time.sleep(2 * LEASE_SECONDS + 2)
+    slow.release("success")
+    time.sleep(LEASE_SECONDS + 2)
+
+    assert contents(slow.calls) == contents([sent])
+    assert rival.calls == []
+
+
+@scenario("push")
+def killed_consumer(stage: Stage) -> None:
+    """The messages of a process that is killed go to another consumer, as second attempts."""
+    topic, group, doomed = stage.topic(), stage.group(), stage.spare_driver()
+    first, producer = stage.push(topic, group, hold, driver=doomed), stage.producer(topic)
+    sent = [producer.send(message(topic, f"event-{n}")) for n in range(4)]
+    first.await_calls(len(sent))
+    heir = stage.push(topic, group)
+
+    doomed.kill()
+
+    returned = stage.expected(Difference.KILLED_CONSUMER, halfmq=sent, upstream=[])
+    heir.await_calls(len(returned))
+    time.sleep(stage.server.lateness)
+    assert contents(heir.calls) == contents(returned)
+    assert [each.attempt for each in heir.calls] == [2] * len(returned)
+
+
+@scenario("push")
+def closed_consumer(stage: Stage) -> None:
+    """A consumer that has closed takes no more messages from its group."""
+    topic, group = stage.topic(), stage.group()
+    first, producer = stage.push(topic, group), stage.producer(topic)
+    producer.send(message(topic, "before"))
+    first.await_calls(1)
+    # Lets its acknowledgement leave, which not every client waits for.
+    time.sleep(2)
+    first.close()
+
+    sent = [producer.send(message(topic, f"after-{n}")) for n in range(8)]
+
+    received = stage.push(topic, group).await_calls(len(sent))
+    assert contents(received) == contents(sent)
+    assert {each.attempt for each in received} == {1}
+
+
+@scenario("push", "close_in_retry")
+def closed_in_retry(stage: Stage) -> None:
+    """A FIFO consumer that closes gives back the message that it was going to try again."""
+    topic, group = stage.topic("fifo"), stage.group(fifo=True, backoff=[LONG_SECONDS])
+    first = stage.push(topic, group, lambda _: "failure")
+    sent = stage.producer(topic).send(message(topic, "unfinished", group="订单🧾"))
+    first.await_calls(1)
+
+    # Java says goodbye, and then blocks until the attempt would have been due.
+    first.begin_close()
+
+    assert contents(stage.push(topic, group).await_calls(1)) == contents([sent])

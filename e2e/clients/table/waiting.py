@@ -1,0 +1,26 @@
+"""Polling, with one deadline for all scenarios."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+# Under upstream's 60 s lease, so a message that must be given back cannot pass by timing out.
+DEADLINE_SECONDS = 55
+
+T = TypeVar("T")
+
+
+def until(what: str | Callable[[], str], probe: Callable[[], T | None]) -> T:
+    """Polls until `probe` returns something true, and returns that."""
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(
+                f"waited {DEADLINE_SECONDS} s for {what() if callable(what) else what}"
+            )
+        time.sleep(0.05)
+    return result
+
+
+def sleep_until(unix_seconds: float) -> None:
+    time.sleep(max(0, unix_seconds - time.time()))
