@@ -1,0 +1,7 @@
+//! Order, retries, timers and filters on a real shard, with a clock that moves only when told to.
+
+mod lines;
+mod model;
+mod node;
+mod retries;
+mod timers;
