@@ -72,7 +72,7 @@ def test_edits_reach_the_brokers_and_deletion_keeps_the_group(shop):
     assert (status["groupName"], status["shards"]) == ("GID_Edited", 2)
     assert settings(shop, "GID_Edited") == DEFAULTS
 
-    assert edit(2, fifo=True, maxAttempts=3, backoff=["500ms", "1m"])["backoffMs"] == [500, 60_000]
+    assert edit(2, fifo=True, maxAttempts=3, backoff=["500ms", "1m"])["backoff"] == ["500ms", "1m"]
     assert settings(shop, "GID_Edited") == (True, 3)
     assert edit(3) == first
     assert "cannot be renamed" in refusal(shop, group("edited", groupName="GID_Other"))
