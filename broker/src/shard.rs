@@ -4,6 +4,7 @@ mod consume;
 mod dead_letters;
 mod events;
 mod failure;
+mod find;
 mod groups;
 mod ids;
 mod produce;
@@ -21,10 +22,11 @@ use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use halfmq_engine::{Command, Locator};
 use halfmq_gateway::{LiveConfig, Role};
-use halfmq_protocol::cluster::{Done, Failure, Fault, reply, request};
+use halfmq_protocol::cluster::{Done, Failure, reply, request};
 use halfmq_protocol::record::Message;
 use halfmq_replication::{Leader, ProposeError};
 use prost::Message as _;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::consume::Consumers;
@@ -45,6 +47,7 @@ pub struct Shard {
     consumers: Consumers,
     alarm: Alarm,
     unread: Unread,
+    searches: Arc<Semaphore>,
     /// Ends long polls and links.
     pub(crate) draining: CancellationToken,
 }
@@ -78,6 +81,7 @@ impl Shard {
             consumers: Consumers::default(),
             alarm: Alarm::default(),
             unread: Unread::default(),
+            searches: Arc::new(Semaphore::new(find::MAX_SEARCHES)),
             draining,
         });
         let weak = shard.this.clone();
@@ -132,12 +136,7 @@ impl Shard {
                 let transferred = self.leader.transfer_to(to.replica).await;
                 transferred.or_fail().map(|()| Done {})
             }),
-            Kind::FindMessages(_) => Box::pin(async {
-                Err(Failure::new(
-                    Fault::Invalid,
-                    "this broker does not know that call; upgrade it",
-                ))
-            }),
+            Kind::FindMessages(find) => boxed(self.find_messages(find)),
         }
     }
 

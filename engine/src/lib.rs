@@ -33,7 +33,7 @@ pub use ids::{GroupId, Locator, Marks, TopicId, body_hash, id_hash, order_hash, 
 pub use keys::HOST_KEY;
 pub use kv::{Kv, MemoryKv, Row};
 pub use progress::{Epoch, Progress, Subscription};
-pub use queues::QueueEntry;
+pub use queues::{PAGE_ENTRIES, QueueEntry};
 pub use schedule::{Lane, Listed, Place, Stage};
 pub use state::Engine;
 pub use timers::{Timer, TimerState};

@@ -12,7 +12,8 @@ use crate::kv::Kv;
 use crate::state::{Engine, Step};
 use crate::unfinished::Spot;
 
-const PAGE_ENTRIES: u64 = 64;
+/// A page starts at a multiple of this offset, and a read ends with its page.
+pub const PAGE_ENTRIES: u64 = 64;
 const ENTRY_BYTES: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,8 @@
 
 mod everywhere;
 mod groups;
+mod messages;
+mod pages;
 mod topics;
 mod transactions;
 
@@ -172,8 +174,13 @@ impl Admin for AdminService {
         self.redrive(request.into_inner()).await.map(Response::new)
     }
 
-    async fn find_messages(&self, _: Request<FindMessagesRequest>) -> Reply<FindMessagesResponse> {
-        Err(Status::unimplemented("this version lacks the call"))
+    async fn find_messages(
+        &self,
+        request: Request<FindMessagesRequest>,
+    ) -> Reply<FindMessagesResponse> {
+        self.page_of_messages(request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn list_transactions(

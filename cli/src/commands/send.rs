@@ -1,7 +1,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
 use halfmq_protocol::rocketmq::TransactionResolution;
@@ -81,18 +81,10 @@ pub async fn run(args: SendArgs) -> anyhow::Result<()> {
     let client = args.client.connect().await?;
     // As with any client, asking for the route is what creates a topic on first use.
     client.route(&args.topic).await?;
-    let deliver_at = match args.delay {
-        Some(delay) => {
-            let time = SystemTime::now().checked_add(delay);
-            Some(time.context("the delay is too long; the most is a year")?)
-        }
-        None => args
-            .deliver_at
-            .map(|ms| UNIX_EPOCH + Duration::from_millis(ms)),
-    };
+    let deliver_ms = args.delay.map(time::after).or(args.deliver_at);
     let draft = Draft {
         message_group: args.message_group,
-        deliver_at,
+        deliver_at: deliver_ms.map(|ms| UNIX_EPOCH + Duration::from_millis(ms)),
         is_half: args.transaction.is_some(),
         tag: args.tag,
         keys: args.keys,
@@ -119,7 +111,7 @@ pub async fn run(args: SendArgs) -> anyhow::Result<()> {
         message_id: &receipt.message_id,
         transaction_id: state.map(|_| receipt.transaction_id.as_str()),
         state,
-        deliver_at: deliver_at.and_then(output::system_time),
+        deliver_at: deliver_ms.and_then(output::timestamp),
         recall_handle: Some(receipt.recall_handle.as_str()).filter(|it| !it.is_empty()),
     };
     let fields = [

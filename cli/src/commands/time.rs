@@ -1,6 +1,8 @@
 //! Flags that name a moment. Each gives milliseconds since 1970, and never 0, which the admin API
 //! reads as "not given".
 
+use std::time::Duration;
+
 use halfmq_config::duration;
 use jiff::Timestamp;
 
@@ -12,6 +14,12 @@ fn unix_ms(time: Timestamp) -> u64 {
 
 pub fn now_ms() -> u64 {
     unix_ms(Timestamp::now())
+}
+
+/// Rounded up, so that a delay is never cut short.
+pub fn after(delay: Duration) -> u64 {
+    let time = Timestamp::now().checked_add(delay);
+    unix_ms(time.unwrap_or(Timestamp::MAX)) + 1
 }
 
 /// RFC 3339, with any offset.

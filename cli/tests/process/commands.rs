@@ -1,5 +1,7 @@
 //! Each command, as a user runs it.
 
+mod messaging;
+
 use std::fs;
 
 use futures::future::join_all;
@@ -8,10 +10,6 @@ use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
 use crate::support::*;
-
-fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a Value> {
-    rows.as_array().unwrap().iter().map(|it| &it[key]).collect()
-}
 
 #[tokio::test]
 async fn the_demo_tells_three_stories_and_leaves_nothing_behind() {

@@ -13,12 +13,12 @@ use crate::support::*;
 /// Enough messages that, with random ids, each of two shards gets some.
 const SPREAD: usize = 32;
 
-struct Cluster {
+pub struct Cluster {
     settings: Value,
-    nameserver: Node,
+    pub nameserver: Node,
     brokers: Vec<Node>,
     /// Of the nameserver.
-    client: Client,
+    pub client: Client,
 }
 
 impl Cluster {
@@ -37,7 +37,7 @@ impl Cluster {
         cluster
     }
 
-    async fn with_topic(shards: u32) -> Self {
+    pub async fn with_topic(shards: u32) -> Self {
         let cluster = Self::start(shards, json!({})).await;
         admin::create_topic(&cluster.client, TOPIC).await;
         cluster

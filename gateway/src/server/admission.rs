@@ -111,7 +111,7 @@ impl Method {
         Self {
             kind,
             is_rocketmq,
-            fetches: kind == Kind::Receive || name.starts_with("List"),
+            fetches: kind == Kind::Receive || name.starts_with("List") || name == "FindMessages",
         }
     }
 

@@ -41,6 +41,16 @@ pub async fn fails(command: Command) -> String {
     error
 }
 
+/// The arguments of a command line that needs no quotes.
+pub fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+/// One field of each row of a JSON listing.
+pub fn column<'a>(rows: &'a Value, key: &str) -> Vec<&'a Value> {
+    rows.as_array().unwrap().iter().map(|it| &it[key]).collect()
+}
+
 impl Node {
     /// A client command aimed at this node.
     pub fn command(&self, args: &[&str]) -> Command {

@@ -18,6 +18,7 @@ pub use halfmq_protocol::rocketmq::TransactionResolution::{
     Commit, Rollback, Unspecified as Unknown,
 };
 
+pub use self::cli::{column, words};
 pub use self::node::Node;
 
 pub const TOPIC: &str = "orders";
