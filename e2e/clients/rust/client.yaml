@@ -5,7 +5,6 @@ pinned_in: Cargo.toml
 max_body_bytes: 4190000
 lacks:
   change_invisible: The client has no such call.
-  gzip: The client hands a body over as it came, still compressed.
   namespace: The client's setting for it is private.
   push: The client has no push consumer.
   recall: The client has no such call.
