@@ -2,7 +2,8 @@
 
 import subprocess
 import threading
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -82,18 +83,25 @@ class Halfmq:
     def await_topic(self, name: str) -> None:
         """A route is there as soon as its topic, or its dead letters' group, is."""
 
-    def _crash(self, nodes: list[Node]) -> None:
+    @contextmanager
+    def _killed(self, nodes: list[Node]) -> Iterator[None]:
         for node in nodes:
             node.kill()
+        yield
         for node in nodes:
             node.start()
         self._deployment.wait_until_serving()
 
+    def brokers_down(self) -> AbstractContextManager[None]:
+        return self._killed(self._deployment.brokers)
+
     def crash_brokers(self) -> None:
-        self._crash(self._deployment.brokers)
+        with self.brokers_down():
+            pass
 
     def crash_gateway(self) -> None:
-        self._crash([self._deployment.gateway])
+        with self._killed([self._deployment.gateway]):
+            pass
 
 
 class Upstream:
