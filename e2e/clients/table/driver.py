@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +33,7 @@ def build(client: Client) -> None:
 class Driver:
     """One process. Its log, and its client's, are in `directory`."""
 
-    def __init__(self, client: Client, directory: Path) -> None:
+    def __init__(self, client: Client, directory: Path, launcher: Sequence[str] = ()) -> None:
         self.client = client
         # By client name. They run on the thread that reads, so they must not wait.
         self.listeners: dict[str, Callable[[Json], None]] = {}
@@ -46,7 +46,7 @@ class Driver:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [client.directory / "driver", "run"],
+                [*launcher, client.directory / "driver", "run"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -162,3 +162,21 @@ def test_an_empty_body_is_an_error_and_no_panic(stage):
     producer = stage.producer(topic)
 
     assert outcome(lambda: producer.send(message(topic, "empty", body=b""))) == "BAD_REQUEST"
+
+
+@trap_of("rust")
+@pytest.mark.parametrize("leaver", [0, 1], ids=["older", "newer"])
+def test_a_producer_is_checked_after_its_namesake_has_left(stage, tmp_path, cleanup, leaver):
+    """The crate's client id is host name and process id, which containers can have in common."""
+    as_process_1 = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
+    topic, producers = stage.topic("transaction"), []
+    for name in ("older", "newer"):
+        driver = Driver(stage.driver.client, tmp_path / name, as_process_1)
+        cleanup.callback(driver.kill)
+        producers.append(stage.producer(topic, checker=lambda _: "commit", driver=driver))
+
+    producers.pop(leaver).close()
+
+    [stayer] = producers
+    half = stayer.send_half(message(topic, "orphan")).message
+    assert contents(stayer.await_calls(1)[:1]) == contents([half])
