@@ -25,11 +25,13 @@ use halfmq_gateway::{LiveConfig, Role};
 use halfmq_protocol::cluster::{Done, Failure, reply, request};
 use halfmq_protocol::record::Message;
 use halfmq_replication::{Leader, ProposeError};
+use parking_lot::Mutex;
 use prost::Message as _;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::consume::Consumers;
+use self::dead_letters::Blockage;
 use self::failure::{OrFail, ToFailure};
 pub(crate) use self::ids::Ids;
 use self::timers::Alarm;
@@ -46,6 +48,7 @@ pub struct Shard {
     pub(crate) checker: Checker,
     consumers: Consumers,
     alarm: Alarm,
+    blockage: Mutex<Option<Blockage>>,
     unread: Unread,
     searches: Arc<Semaphore>,
     /// Ends long polls and links.
@@ -80,6 +83,7 @@ impl Shard {
             leader,
             consumers: Consumers::default(),
             alarm: Alarm::default(),
+            blockage: Mutex::default(),
             unread: Unread::default(),
             searches: Arc::new(Semaphore::new(find::MAX_SEARCHES)),
             draining,

@@ -47,9 +47,16 @@ impl<K: Kv> Engine<K> {
 
     /// The first `limit` records in a range below the floor that are still needed. The set only
     /// ever shrinks.
-    pub fn needed_records(&self, range: Range<Locator>, limit: usize) -> io::Result<Vec<Locator>> {
+    pub fn needed_records(
+        &self,
+        mut range: Range<Locator>,
+        limit: usize,
+    ) -> io::Result<Vec<Locator>> {
         let timers = (timer_key(range.start), timer_key(range.end));
         let mut rows = self.kv.scan(&timers.0, &timers.1, limit)?;
+        if let Some((last, _)) = rows.last().filter(|_| rows.len() == limit) {
+            range.end = locator_in(last, 1)?;
+        }
         rows.extend(self.transactions_in(range, limit)?);
         rows.sort_by(|a, b| a.0[1..].cmp(&b.0[1..]));
         rows.truncate(limit);

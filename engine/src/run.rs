@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::keys::{Key, field};
 use crate::kv::Kv;
 
+/// Rows that were removed long before their time lie ahead, and would all have to be stepped over.
+const LOOK_AHEAD_MS: u64 = 2000;
+
 /// A time, and a number that tells the rows of one time apart.
 pub(crate) type Position = (u64, u64);
 
@@ -66,7 +69,7 @@ impl Run {
     /// When to look again. It is at most `now_ms` only if a row is, and never after the first row.
     pub fn next_ms(&mut self, kv: &impl Kv, prefix: Key, now_ms: u64) -> io::Result<Option<u64>> {
         if self.floor.0 <= now_ms {
-            self.scan(kv, prefix, (Position::default(), u64::MAX), 1)?;
+            self.scan(kv, prefix, (Position::default(), now_ms + LOOK_AHEAD_MS), 1)?;
         }
         Ok((self.count > 0).then_some(self.floor.0))
     }

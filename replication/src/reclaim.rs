@@ -20,6 +20,8 @@ use crate::state_machine::ShardEngine;
 
 const RAFT_PATIENCE: Duration = Duration::from_millis(100);
 const RAFT_TRIES: usize = 5;
+/// Needed records are looked up many at a time, as each scan may step over many deleted rows.
+pub(crate) const NEEDED_PER_SCAN: usize = 256;
 
 pub(crate) struct Reclaimer {
     pub files: Files,

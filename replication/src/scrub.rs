@@ -11,6 +11,7 @@ use halfmq_engine::Locator;
 use crate::checkpoint::off_thread;
 use crate::files::Files;
 use crate::open_copy::OpenCopy;
+use crate::reclaim::NEEDED_PER_SCAN;
 
 /// A step of this size after each pause makes 32 MiB/s at most.
 const STEP_BYTES: usize = 1 << 20;
@@ -44,24 +45,20 @@ impl Cursor {
             }
             Self::Side(mut from) => {
                 let to = Locator::new(log.range().start, 0);
-                while bytes < STEP_BYTES {
-                    let next = files
-                        .state
-                        .applied
-                        .lock()
-                        .engine
-                        .needed_records(from..to, 1)?;
-                    let Some(locator) = next.first() else {
-                        return Ok(Some(Self::Index(Vec::new())));
-                    };
-                    bytes += READ_BYTES
-                        + files
-                            .records(&next)?
-                            .iter()
-                            .flatten()
-                            .map(|r| r.len())
-                            .sum::<usize>();
+                let needed = {
+                    let engine = &files.state.applied.lock().engine;
+                    engine.needed_records(from..to, NEEDED_PER_SCAN)?
+                };
+                if needed.is_empty() {
+                    return Ok(Some(Self::Index(Vec::new())));
+                }
+                for locator in needed {
+                    let record = files.records(&[locator])?.pop().flatten();
+                    bytes += READ_BYTES + record.map_or(0, |record| record.len());
                     from = Locator(locator.0 + 1);
+                    if bytes >= STEP_BYTES {
+                        break;
+                    }
                 }
                 Self::Side(from)
             }

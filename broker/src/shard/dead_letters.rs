@@ -1,7 +1,7 @@
 //! Moving messages to a group's dead letters, and back. Each way logs a copy, whose retention
 //! starts anew, in the same record as the step that makes the move happen only once.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use futures::future::join_all;
 use halfmq_config::names::DEAD_LETTER_PREFIX;
@@ -16,13 +16,20 @@ use super::failure::{OrFail, ToFailure};
 use super::produce::{envelope, record};
 use super::receipts::was_current;
 
-/// How long a spent message waits when its copy is refused, as on a full disk.
-const POSTPONE_MS: u32 = 5000;
+const POSTPONE_MS: RangeInclusive<u64> = 5000..=3_600_000;
+const WARN_EVERY_MS: u64 = 60_000;
 const MAX_REDRIVEN: usize = 1000;
 const MAX_REDRIVEN_BYTES: u64 = 8 << 20;
 
 pub(super) fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+/// A time in which dead letters' copies are refused, as on a full disk.
+#[derive(Clone, Copy)]
+pub(super) struct Blockage {
+    since_ms: u64,
+    warned_ms: u64,
 }
 
 impl Shard {
@@ -55,15 +62,30 @@ impl Shard {
         };
         let failed = join_all(spent.into_iter().map(&bury)).await;
         let failed = Vec::from_iter(failed.into_iter().flatten());
-        let postpone = |(lease, _): &(Lease, _)| self.hide(*lease, POSTPONE_MS, Hiding::Asked);
+        let Some((_, failure)) = failed.first() else {
+            return Ok(());
+        };
+        let for_ms = self.note_blockage(failure);
+        let postpone = |(lease, _): &(Lease, _)| self.hide(*lease, for_ms, Hiding::Asked);
         for outcome in join_all(failed.iter().map(postpone)).await {
             was_current(outcome)?;
         }
-        if let Some((_, failure)) = failed.first() {
-            let (messages, error) = (failed.len(), &failure.message);
-            tracing::warn!(messages, error, "dead letters are put off");
-        }
         Ok(())
+    }
+
+    /// Returns how long to wait: as long again as it has lasted, since each wait is logged too.
+    fn note_blockage(&self, failure: &Failure) -> u32 {
+        let (now_ms, mut blockage) = (self.now_ms(), self.blockage.lock());
+        let blockage = blockage.get_or_insert(Blockage {
+            since_ms: now_ms,
+            warned_ms: 0,
+        });
+        if now_ms >= blockage.warned_ms + WARN_EVERY_MS {
+            blockage.warned_ms = now_ms;
+            tracing::warn!(error = failure.message, "dead letters are put off");
+        }
+        let lasted_ms = now_ms.saturating_sub(blockage.since_ms);
+        lasted_ms.clamp(*POSTPONE_MS.start(), *POSTPONE_MS.end()) as u32
     }
 
     async fn bury(
@@ -94,7 +116,9 @@ impl Shard {
             only_if_due,
         };
         let record = record(&command, envelope, message);
-        was_current(self.leader.propose_message(record).await).map(drop)
+        was_current(self.leader.propose_message(record).await)?;
+        *self.blockage.lock() = None;
+        Ok(())
     }
 
     pub(super) async fn redrive(

@@ -15,6 +15,8 @@ use super::failure::{OrFail, ToFailure};
 /// The clock may step ahead during a sleep, so none is longer than this.
 const MAX_SLEEP_MS: u64 = 1000;
 const RETRY_MS: u64 = 100;
+/// Their commands may share an entry, which is applied without a pause.
+const TOPICS_PER_PASS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Alarm {
@@ -35,12 +37,16 @@ impl Shard {
     pub async fn fire_timers(&self) -> Result<u64, Failure> {
         loop {
             let now_ms = self.now_ms();
-            let next = self.leader.query(|it| it.next_timers(now_ms)).or_fail()?;
-            let first_ms = next.iter().map(|(_, due_ms)| *due_ms).min();
-            if first_ms.is_none_or(|first_ms| first_ms > now_ms) {
-                return Ok(first_ms.unwrap_or(u64::MAX));
+            let mut next = self.leader.query(|it| it.next_timers(now_ms)).or_fail()?;
+            next.sort_unstable_by_key(|(_, due_ms)| *due_ms);
+            let first_ms = next.first().map_or(u64::MAX, |(_, due_ms)| *due_ms);
+            if first_ms > now_ms {
+                return Ok(first_ms);
             }
-            let due = next.into_iter().filter(|(_, due_ms)| *due_ms <= now_ms);
+            let due = next
+                .into_iter()
+                .take(TOPICS_PER_PASS)
+                .filter(|(_, due_ms)| *due_ms <= now_ms);
             let fired = due.map(|(topic, _)| self.leader.propose(&Command::Fire { topic }));
             try_join_all(fired).await.or_fail()?;
         }

@@ -97,6 +97,21 @@ impl Node {
         *self = Self::open(disk, self.now_ms()).await;
     }
 
+    /// Returns once the shard refuses messages, or takes them.
+    pub async fn set_disk_low(&self, is_low: bool) {
+        self.disk
+            .set_free_bytes(if is_low { 1 << 20 } else { 1 << 40 });
+        let leader = self.replica.leader().unwrap();
+        let noticed = async {
+            while leader.status().replicas[0].disk_low != is_low {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), noticed)
+            .await
+            .unwrap();
+    }
+
     pub fn now_ms(&self) -> u64 {
         self.replica.clock().now_ms()
     }

@@ -138,3 +138,33 @@ async fn a_dead_letter_is_made_once_and_redriven_once_to_its_own_group() {
     let again = node.drain(push()).await;
     assert_eq!((ids(&again), again[0].attempt), (vec!["m"], 1));
 }
+
+#[tokio::test]
+async fn on_a_full_disk_receives_go_on_and_a_dead_letter_waits_without_filling_the_log() {
+    let (node, _) = with_one_held(false).await;
+    node.set_group("g", false, 1).await;
+    node.send(message("next", "")).await;
+    node.set_disk_low(true).await;
+    node.pass(LEASE_MS).await;
+    let got = node.drain(push()).await;
+    assert_eq!(ids(&got), ["next"]);
+    node.ack("g", &got[0]).await.unwrap();
+
+    let log_end = || node.replica.leader().unwrap().log().range().end;
+    let before = log_end();
+    for _ in 0..128 {
+        node.pass(5000_u32).await;
+        assert_eq!(node.drain(push()).await, []);
+    }
+    assert_eq!(
+        log_end() - before,
+        8,
+        "each wait is as long as all before it"
+    );
+    assert_eq!(node.describe("g").await.topics[0].lag, 1);
+
+    node.set_disk_low(false).await;
+    node.pass(128 * 5000_u32).await;
+    assert_eq!(node.drain(push()).await, []);
+    assert_eq!(node.describe("g").await.dead_letters, 1);
+}

@@ -1,7 +1,8 @@
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use halfmq_engine::Engine;
+use halfmq_engine::{Engine, Locator};
 use halfmq_protocol::replica::{Row, SideRecord, SnapshotPart, SnapshotProgress, reply, request};
 use halfmq_store::{Checkpoints, Index};
 use tokio::time::Instant;
@@ -10,7 +11,7 @@ use crate::checkpoint::off_thread;
 use crate::entry::{Position, Vote};
 use crate::files::Files;
 use crate::network::{Lane, Peer};
-use crate::reclaim::records_of;
+use crate::reclaim::{NEEDED_PER_SCAN, records_of};
 use crate::state_machine::ShardEngine;
 use crate::wire::{self, malformed};
 
@@ -142,9 +143,15 @@ impl Source {
     fn side_records(&self, mut from: u64, log_start: u64) -> io::Result<Vec<SideRecord>> {
         let needed = |indexes, limit| self.engine.needed_records(records_of(&indexes), limit);
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while bytes < PART_BYTES
-            && let Some(first) = needed(from..log_start, 1)?.pop()
-        {
+        let mut ahead = VecDeque::new();
+        while bytes < PART_BYTES {
+            ahead.retain(|locator: &Locator| locator.index() >= from);
+            if ahead.is_empty() {
+                ahead = needed(from..log_start, NEEDED_PER_SCAN)?.into();
+            }
+            let Some(first) = ahead.pop_front() else {
+                break;
+            };
             from = first.index() + 1;
             let locators = needed(first.index()..from, usize::MAX)?;
             for (locator, record) in locators.iter().zip(self.files.records(&locators)?) {

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use halfmq_engine::{Command, Hiding, Lease, Refusal, Subscription};
+use halfmq_engine::{Command, Hiding, Lease, Subscription};
 use halfmq_protocol::cluster::{Delivery, Failure, Received};
-use halfmq_replication::ProposeError;
 use tokio::time::Instant;
 
 use super::Poll;
 use super::plan::{Planner, Share};
 use crate::shard::Shard;
-use crate::shard::failure::{OrFail, ToFailure};
+use crate::shard::failure::OrFail;
 use crate::shard::ids::Receipt;
+use crate::shard::receipts::was_current;
 
 /// A waiting poll for 0 messages is told of one so that its gateway takes it. If that does not
 /// happen within this time, the next is told.
@@ -47,15 +47,12 @@ impl Shard {
 
         let has_moved = !plan.commands.is_empty() || !plan.dead_letters.is_empty();
         let deliver = |command| self.leader.propose(&Command::Deliver(command));
-        let logged = join_all(plan.commands.into_values().map(deliver));
-        for outcome in logged.await {
-            match outcome {
-                // A reset came first, which `confirm` will see.
-                Ok(_) | Err(ProposeError::Refused(Refusal::Finished)) => {}
-                Err(error) => return Err(error.failure()),
-            }
-        }
+        let logged = join_all(plan.commands.into_values().map(deliver)).await;
+        // What one queue's command has leased goes out, even if another's was refused.
         let is_looked_at = self.hand_out(plan.shares, polls)?;
+        for outcome in logged {
+            was_current(outcome)?;
+        }
         self.bury_spent(plan.dead_letters).await?;
 
         Ok(match (plan.starved, is_looked_at) {
@@ -106,7 +103,7 @@ impl Shard {
         Ok(is_looked_at)
     }
 
-    /// Keeps the messages that were leased as planned. A late ack, for one, may have come first.
+    /// Keeps the messages that were leased as planned. A late ack or a reset may have come first.
     fn confirm(&self, share: Share, push: bool) -> Result<(Received, Vec<Lease>), Failure> {
         let (mut deliveries, mut leases) = (Vec::new(), Vec::new());
         for (lease, stored) in share.messages {
