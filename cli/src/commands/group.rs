@@ -167,8 +167,11 @@ async fn create(client: &Client, args: CreateArgs) -> anyhow::Result<Group> {
     match group.await {
         Err(Error::Failed {
             code: tonic::Code::AlreadyExists,
-            message,
-        }) => bail!("cannot create {name}: {message}, or pass --update to change it"),
+            ..
+        }) => bail!(
+            "the group {name} exists with other settings, which `halfmq group list` shows; \
+             use those, or pass --update to change them"
+        ),
         group => Ok(group?),
     }
 }
