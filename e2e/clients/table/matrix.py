@@ -39,6 +39,7 @@ class Client:
     version: str
     pinned_in: str
     max_body_bytes: int = MAX_BODY_BYTES
+    min_poll: int = 0
     lacks: dict[str, str] = field(default_factory=dict)
 
     @property

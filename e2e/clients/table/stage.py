@@ -106,7 +106,7 @@ class Stage:
     ) -> SimpleConsumer:
         """A SimpleConsumer, by default of a new group and with the shortest poll."""
         fields = self._subscription(topic, group, only)
-        await_ms = max(poll, self.server.min_poll) * 1000
+        await_ms = max(poll, self.server.min_poll, self.driver.client.min_poll) * 1000
         return self._start(
             SimpleConsumer, None, "simple_consumer", None, await_ms=await_ms, **fields
         )
