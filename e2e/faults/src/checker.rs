@@ -1,7 +1,15 @@
 //! Holds a history against the promises. It reports only what no order of the unknown outcomes
 //! can explain.
 
+mod acks;
 mod agreement;
+mod attempts;
+mod coverage;
+mod dead_letters;
+#[cfg(test)]
+mod delivery_tests;
+mod fifo_order;
+mod invisibility;
 mod one_state;
 mod p10_overload;
 mod p11_offsets;
@@ -18,8 +26,11 @@ mod report;
 mod resumes;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod trail;
 mod view;
 
+pub use self::coverage::unexercised;
 use self::report::Findings;
 pub use self::report::{Promise, Report};
 use self::view::View;
@@ -27,7 +38,7 @@ use crate::history::History;
 
 type Check = fn(&View<'_>, &mut Findings<'_>);
 
-const CHECKS: [(Promise, Check); 14] = [
+const CHECKS: [(Promise, Check); 20] = [
     (Promise::P1, p1_durable::check),
     (Promise::P2, p2_invisible::check),
     (Promise::P3, p3_first_decision::check),
@@ -39,6 +50,12 @@ const CHECKS: [(Promise, Check); 14] = [
     (Promise::P9, p9_gauges::check),
     (Promise::P10, p10_overload::check),
     (Promise::P11, p11_offsets::check),
+    (Promise::Acks, acks::check),
+    (Promise::FifoOrder, fifo_order::check),
+    (Promise::Timers, timers::check),
+    (Promise::Attempts, attempts::check),
+    (Promise::Invisibility, invisibility::check),
+    (Promise::DeadLetters, dead_letters::check),
     (Promise::OneState, one_state::check),
     (Promise::Agreement, agreement::check),
     (Promise::Resumes, resumes::check),
@@ -47,7 +64,7 @@ const CHECKS: [(Promise, Check); 14] = [
 pub fn check(history: &History) -> Report {
     let facts = history.facts();
     let view = View::new(&facts);
-    let mut report = Report::new(&facts);
+    let mut report = Report::new(&view);
     for (promise, check) in CHECKS {
         check(&view, &mut report.findings(promise));
     }

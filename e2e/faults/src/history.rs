@@ -3,6 +3,8 @@
 //! Record that a request begins before it is sent, and its result after it arrives. A request
 //! whose result is never recorded may or may not have taken effect.
 
+mod catalog;
+mod consuming;
 mod facts;
 mod message;
 mod read_back;
@@ -12,9 +14,10 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
+pub use self::catalog::*;
+pub use self::consuming::{Ack, Change, Copy, Delivery, Place};
 pub use self::facts::{
-    Ack, Attempts, Awaited, Copy, Decision, Delivery, Facts, Failure, Message, Place, Rules, Time,
-    Transaction,
+    Attempts, Awaited, Decision, Facts, Failure, Message, Rules, Time, Timer, Transaction,
 };
 pub use self::message::Key;
 pub use self::read_back::{Gauges, Listed, Lookup, ReadBack, State};
@@ -51,15 +54,38 @@ impl History {
             body_bytes,
             sends: Attempts::default(),
             transactions: Vec::new(),
+            message_group: None,
+            timer: None,
         });
         Key(facts.messages.len() as u32 - 1)
+    }
+
+    /// Makes up a FIFO message. Call it only when the message group's last send has ended.
+    pub fn create_step(&self, message_group: u16, body_bytes: u32) -> Key {
+        let key = self.create(STEPS, false, body_bytes);
+        self.facts().message_mut(key).message_group = Some(message_group);
+        key
+    }
+
+    /// Makes up a message that is due `delay` after its one send begins.
+    pub fn create_timer(&self, delay: Duration, body_bytes: u32) -> Key {
+        let (key, recall) = (
+            self.create(REMINDERS, false, body_bytes),
+            Attempts::default(),
+        );
+        self.facts().message_mut(key).timer = Some(Box::new(Timer {
+            delay,
+            recall,
+            not_found: None,
+        }));
+        key
     }
 
     pub fn sending(&self, key: Key) {
         self.facts().message_mut(key).sends.begin(self.now());
     }
 
-    /// `Ok` holds the transaction id, which is empty for a plain message.
+    /// `Ok` holds the transaction id, if the message is a half.
     pub fn sent(&self, key: Key, result: Result<&str, Failure>) {
         let (mut facts, now) = (self.facts(), self.now());
         facts.refused_sends += u64::from(result == Err(Failure::Refused));
@@ -105,40 +131,24 @@ impl History {
         self.facts().stream_ends.push(self.now());
     }
 
-    /// Describes a message that was found in a queue, unless nobody sent it.
-    pub fn copy(&self, place: Place, message_id: &str, body: &[u8]) -> Option<Copy> {
-        let mut facts = self.facts();
-        let key = facts.identify(message_id)?;
-        let message = facts.message(key);
-        let intact = message.topic == place.topic && key.body(message.body_bytes) == body;
-        Some(Copy { place, key, intact })
+    pub fn recalling(&self, key: Key) {
+        let (mut facts, now) = (self.facts(), self.now());
+        facts.timer_mut(key).recall.begin(now);
     }
 
-    /// A consumer received `copy` in answer to a request that began at `asked`.
-    pub fn delivered(&self, group: u8, copy: Copy, asked: Time) {
-        let at = self.now();
-        self.facts().deliveries.push(Delivery {
-            group,
-            copy,
-            asked,
-            at,
-        });
+    pub fn recalled(&self, key: Key, result: Result<(), Failure>) {
+        let (mut facts, now) = (self.facts(), self.now());
+        facts.refused_others += u64::from(result == Err(Failure::Refused));
+        let timer = facts.timer_mut(key);
+        timer.recall.end(now, result);
+        if result == Err(Failure::NotFound) {
+            timer.not_found.get_or_insert(now);
+        }
     }
 
-    /// An ack was answered OK.
-    pub fn acked(&self, group: u8, place: Place) {
-        let at = self.now();
-        self.facts().acks.push(Ack { group, place, at });
-    }
-
-    /// A receive or an ack failed.
-    pub fn consuming_failed(&self, failure: Failure) {
-        self.facts().refused_others += u64::from(failure == Failure::Refused);
-    }
-
-    /// The group has read all topics to their ends, and nothing more will become visible.
-    pub fn drained(&self, group: u8) {
-        self.facts().drained_groups.push(group);
+    /// The FIFO topic has got more queues.
+    pub fn queues_grew(&self) {
+        self.facts().queues_grown.push(self.now());
     }
 
     /// Something did not happen in a healed cluster, in far more time than it needs.
@@ -148,12 +158,12 @@ impl History {
 
     /// From now on, retention deletes nothing.
     pub fn retention_ended(&self) {
-        self.facts().retention_ended = Some(self.now());
+        self.facts().retention_ended.get_or_insert(self.now());
     }
 
-    /// A broker's wall clock was set ahead, so its deadlines may come that much early.
+    /// A broker's wall clock is about to be set ahead, so deadlines may come that much early.
     pub fn clock_jumped(&self, ahead: Duration) {
-        self.facts().clock_error += ahead;
+        self.facts().clock_jumps.push((self.now(), ahead));
     }
 
     pub fn measured_memory(&self, resident_bytes: u64) {

@@ -4,27 +4,30 @@ mod connection;
 mod consumer;
 mod producer;
 mod read_back;
+mod senders;
+mod settle;
+mod timers;
+mod worker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail};
-use halfmq_protocol::admin::TransactionState;
+use halfmq_protocol::admin::{CreateGroupRequest, CreateTopicRequest, TopicType};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
 
-pub use self::connection::{Answer, Check, Connection, Received, shard_of};
+pub use self::connection::{Answer, Check, Connection, Outgoing, Received, shard_of};
 pub use self::producer::Half;
 use self::producer::Intent;
 pub use self::read_back::read_back;
-use crate::history::{Awaited, Decision, History, Key, Time};
+pub use self::timers::Reminder;
+pub use crate::history::TOPICS;
+use crate::history::{
+    Decision, Failure, GROUPS, History, JOBS, Key, NOTES, ORDERS, REMINDERS, STEPS, Time,
+};
 
-/// Create these before the workload starts. Halves go to the first, plain messages to the second.
-pub const TOPICS: [&str; 2] = ["orders", "notes"];
-pub const GROUP: &str = "live";
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long a healed cluster gets for what takes it a second or two.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -34,7 +37,9 @@ pub struct Options {
     pub seed: u64,
     /// Each has one message under way.
     pub producers: usize,
-    /// Of transactions. Plain messages are few, and get one consumer if these get any.
+    /// Of FIFO messages, of jobs and of timers: so many of each, at about ten messages a second.
+    pub other_producers: u16,
+    /// Of transactions. The other topics have a fixed number.
     pub consumers: usize,
     /// The mean wait of a producer between messages.
     pub pause: Duration,
@@ -49,6 +54,7 @@ impl Options {
         Self {
             seed,
             producers: 8,
+            other_producers: 1,
             consumers: 1,
             pause: Duration::from_millis(40),
             unusual_per_mille: 40,
@@ -82,8 +88,16 @@ struct Shared {
     /// The producers' database. A half that is not in it is looked up in the history.
     intents: Mutex<BTreeMap<Key, Intent>>,
     commits: Mutex<Vec<Commit>>,
+    /// Messages that fail at every attempt.
+    doomed: Mutex<BTreeSet<Key>>,
     /// Whether the producers keep streams open for checks.
     listening: watch::Sender<bool>,
+}
+
+impl Shared {
+    fn phase(&self) -> Phase {
+        *self.phase.lock()
+    }
 }
 
 /// Dropping it stops all its clients.
@@ -92,7 +106,9 @@ pub struct Workload<C> {
     connections: Vec<Arc<C>>,
     producers: JoinSet<()>,
     consumers: JoinSet<()>,
-    _checkers: JoinSet<()>,
+    /// By their times.
+    long_timers: Vec<Reminder>,
+    _chores: JoinSet<()>,
 }
 
 impl<C: Connection> Workload<C> {
@@ -105,26 +121,43 @@ impl<C: Connection> Workload<C> {
             phase: Mutex::new(Phase::Running),
             intents: Mutex::default(),
             commits: Mutex::default(),
+            doomed: Mutex::default(),
             listening: watch::Sender::new(true),
         });
         let mut turns = connections.iter().cloned().cycle();
-        let producers = (turns.by_ref().take(shared.options.producers))
-            .map(|it| producer::produce(shared.clone(), it, seeds.fork()))
-            .collect();
-        let topics = std::iter::repeat_n(0, shared.options.consumers);
-        let consumers = (topics.chain((shared.options.consumers > 0).then_some(1)))
-            .zip(turns)
-            .map(|(topic, it)| consumer::consume(shared.clone(), it, topic))
-            .collect();
-        let checkers = (connections.iter())
+        let mut next = || turns.next().expect("there is a connection");
+        let (mut producers, mut consumers) = (JoinSet::new(), JoinSet::new());
+        for _ in 0..shared.options.producers {
+            producers.spawn(producer::produce(shared.clone(), next(), seeds.fork()));
+        }
+        for number in 0..shared.options.other_producers {
+            producers.spawn(senders::send_steps(
+                shared.clone(),
+                next(),
+                number,
+                seeds.fork(),
+            ));
+            producers.spawn(senders::send_jobs(shared.clone(), next(), seeds.fork()));
+            producers.spawn(timers::send_timers(shared.clone(), next(), seeds.fork()));
+        }
+        for topic in std::iter::repeat_n(ORDERS, shared.options.consumers).chain([NOTES, REMINDERS])
+        {
+            consumers.spawn(consumer::consume(shared.clone(), next(), topic));
+        }
+        for topic in [STEPS, STEPS, STEPS, JOBS, JOBS] {
+            consumers.spawn(worker::work(shared.clone(), next(), topic, seeds.fork()));
+        }
+        let mut chores: JoinSet<()> = (connections.iter())
             .map(|it| producer::answer_checks(shared.clone(), it.clone()))
             .collect();
+        chores.spawn(senders::grow_queues(shared.clone(), next()));
         Self {
             shared,
             connections,
             producers,
             consumers,
-            _checkers: checkers,
+            long_timers: Vec::new(),
+            _chores: chores,
         }
     }
 
@@ -143,47 +176,58 @@ impl<C: Connection> Workload<C> {
     pub fn listen(&self, listening: bool) {
         self.shared.listening.send_replace(listening);
     }
+}
 
-    /// Call it on a healed cluster. It ends the sending, waits until every half is decided or
-    /// parked, and lets the consumers catch up. After that, the cluster's state stands still.
-    pub async fn settle(&mut self) -> Result<()> {
-        let history = self.shared.history.clone();
-        let give_up = |awaited, what: String| {
-            history.gave_up(awaited, &what);
-            bail!(what)
-        };
-        self.listen(true);
-        *self.shared.phase.lock() = Phase::Finishing;
-        if timeout(PATIENCE, join(&mut self.producers)).await.is_err() {
-            return give_up(Awaited::Service, "producers still get no answers".into());
-        }
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let pending = self.connections[0].list(TransactionState::Pending).await;
-            match pending {
-                Ok(pending) if pending.is_empty() => break,
-                _ if Instant::now() < deadline => sleep(4 * RETRY_PAUSE).await,
-                Ok(pending) => {
-                    return give_up(Awaited::Checks, format!("still pending: {:?}", pending[0]));
-                }
-                Err(_) => return give_up(Awaited::Service, "the listing still fails".into()),
-            }
-        }
-        *self.shared.phase.lock() = Phase::Draining;
-        // A backlog takes as long as it takes, if only it shrinks.
-        let progress = || history.facts().acks.len();
-        let mut before = progress();
-        while timeout(PATIENCE, join(&mut self.consumers)).await.is_err() {
-            let most = 2 * history.facts().messages.len();
-            if std::mem::replace(&mut before, progress()) == before || before > most {
-                return give_up(Awaited::Service, "consumers do not reach the end".into());
-            }
-        }
-        if self.shared.options.consumers > 0 {
-            history.drained(0);
-        }
-        Ok(())
+fn topic_settings(topic: u8) -> CreateTopicRequest {
+    let (kind, queues) = match topic {
+        ORDERS => (TopicType::Transaction, 4),
+        STEPS => (TopicType::Fifo, 2),
+        REMINDERS => (TopicType::Delay, 2),
+        _ => (TopicType::Normal, 4),
+    };
+    CreateTopicRequest {
+        name: TOPICS[usize::from(topic)].to_owned(),
+        r#type: kind.into(),
+        queues,
+        update: false,
     }
+}
+
+/// Creates the topics and groups. Repeating it is harmless, until the workload starts.
+pub async fn prepare(connection: &impl Connection) -> Result<(), Failure> {
+    for topic in [ORDERS, NOTES, STEPS, REMINDERS, JOBS] {
+        connection.create_topic(topic_settings(topic)).await?;
+    }
+    for group in &GROUPS {
+        let settings = CreateGroupRequest {
+            name: group.name.to_owned(),
+            fifo: group.fifo,
+            max_attempts: group.max_attempts.into(),
+            ..CreateGroupRequest::default()
+        };
+        connection.create_group(settings).await?;
+    }
+    Ok(())
+}
+
+/// Tries once. Returns a half's transaction id, or a delayed message's recall handle.
+async fn send(history: &History, to: &impl Connection, key: Key) -> Result<String, Failure> {
+    history.sending(key);
+    let (topic, outgoing) = {
+        let facts = history.facts();
+        let message = facts.message(key);
+        let outgoing = Outgoing {
+            message_id: key.message_id(),
+            body: key.body(message.body_bytes),
+            half: message.half,
+            message_group: message.message_group.map(|it| format!("group-{it}")),
+            deliver_at: (message.timer.as_ref()).map(|it| SystemTime::now() + it.delay),
+        };
+        (TOPICS[usize::from(message.topic)], outgoing)
+    };
+    let sent = to.send(topic, outgoing).await;
+    history.sent(key, sent.as_deref().map_err(|failure| *failure));
+    sent
 }
 
 async fn join(tasks: &mut JoinSet<()>) {

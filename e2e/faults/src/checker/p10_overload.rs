@@ -8,7 +8,7 @@ pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
     let refused = facts.refused_others;
     if refused > 0 {
         found.broken(format_args!(
-            "{refused} decisions, receives or acks were refused"
+            "{refused} requests other than sends were refused"
         ));
     }
     let (peak, limit) = (facts.peak_memory_bytes, facts.rules.memory_limit_bytes);

@@ -36,7 +36,8 @@ pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
             }
         }
     }
-    for queue in view.seen.chunk_by(same_queue) {
+    let queues = view.seen.chunk_by(same_queue);
+    for queue in queues.filter(|it| !it[0].place.is_dead_letter()) {
         check_order(facts, queue, found);
     }
 }
@@ -59,7 +60,7 @@ fn check_order(facts: &Facts, queue: &[Copy], found: &mut Findings<'_>) {
 fn visible_by(message: &Message) -> Option<Time> {
     let answered = match message.half {
         true => message.transactions.iter().find_map(|it| it.commit.ok),
-        false => message.sends.ok,
+        false => message.sends.ok.filter(|_| message.timer.is_none()),
     };
     answered.filter(|_| message.copies() == (1, 1))
 }

@@ -1,4 +1,4 @@
-//! P1: a send, decision or ack that was answered OK is never undone.
+//! P1: a send or decision that was answered OK is never undone. Acks have a check of their own.
 
 use super::{Findings, View};
 
@@ -34,18 +34,5 @@ pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
     }
     for copy in view.seen.iter().filter(|it| !it.intact) {
         found.lost(copy.key, format_args!("is damaged at {:?}", copy.place));
-    }
-
-    let mut acks = facts.acks.clone();
-    acks.sort_unstable();
-    for delivery in &facts.deliveries {
-        let wanted = (delivery.group, delivery.copy.place);
-        let first = acks.get(acks.partition_point(|it| (it.group, it.place) < wanted));
-        if let Some(ack) = first.filter(|it| (it.group, it.place) == wanted)
-            && ack.at < delivery.asked
-        {
-            let what = format_args!("was acked at {}, and came again at {}", ack.at, delivery.at);
-            found.about(delivery.copy.key, what);
-        }
     }
 }

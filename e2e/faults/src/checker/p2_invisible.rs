@@ -13,7 +13,11 @@ pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
     }
     for delivery in &facts.deliveries {
         let (key, at) = (delivery.copy.key, delivery.at);
-        if let Some(from) = facts.message(key).visible_from().filter(|from| at < *from) {
+        let message = facts.message(key);
+        // A timer goes by the broker's clock, which its own check allows for.
+        if let Some(from) = message.visible_from().filter(|from| at < *from)
+            && message.timer.is_none()
+        {
             let what = format_args!("was delivered at {at}, before its commit began at {from}");
             found.leaked(key, what);
         }

@@ -4,13 +4,18 @@
 use std::time::Duration;
 
 use super::{Findings, View};
+use crate::history::group_of;
 
 const RESEND_WINDOW: Duration = Duration::from_secs(60);
 
 pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
     let (facts, rules) = (view.facts, &view.facts.rules);
     let mut places = vec![0usize; facts.messages.len()];
-    for copy in view.seen.iter().filter(|it| it.intact) {
+    for copy in view
+        .seen
+        .iter()
+        .filter(|it| it.intact && !it.place.is_dead_letter())
+    {
         places[copy.key.0 as usize] += 1;
     }
     // For this long, a half that nobody decides is certainly still pending.
@@ -40,14 +45,13 @@ pub(super) fn check(view: &View<'_>, found: &mut Findings<'_>) {
         }
     }
 
-    for &group in &facts.drained_groups {
-        let deliveries = facts.deliveries.iter().filter(|it| it.group == group);
-        let mut delivered = Vec::from_iter(deliveries.map(|it| it.copy.place));
-        delivered.sort_unstable();
-        for copy in &view.seen {
-            if delivered.binary_search(&copy.place).is_err() {
-                found.lost(copy.key, format_args!("never reached group {group}"));
-            }
+    for copy in &view.seen {
+        let group = group_of(copy.place.topic).filter(|it| facts.drained_groups.contains(it));
+        // Lost replies can use up all attempts.
+        if let Some(group) = group.filter(|_| view.dead_letters(copy.key) == 0)
+            && (view.trails.of(group, copy.key, Some(copy.place)).deliveries).is_empty()
+        {
+            found.lost(copy.key, format_args!("never reached group {group}"));
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::history::{Decision, Facts, Key};
+use super::View;
+use crate::history::{Decision, Key};
 
 const EXAMPLES_PER_PROMISE: usize = 5;
 
@@ -20,6 +21,18 @@ pub enum Promise {
     P9,
     P10,
     P11,
+    /// No acked message returns.
+    Acks,
+    /// No message group is reordered.
+    FifoOrder,
+    /// No timer is lost, early or doubled.
+    Timers,
+    /// Attempt numbers rise, up to the limit.
+    Attempts,
+    /// No message returns while it is invisible.
+    Invisibility,
+    /// A message that is never acked becomes one dead letter.
+    DeadLetters,
     /// Each acknowledged half is in exactly one state.
     OneState,
     /// Replicas agree.
@@ -42,7 +55,14 @@ pub struct Report {
     pub rolled_back: usize,
     /// Acknowledged plain messages.
     pub plain: usize,
+    /// Acknowledged FIFO messages.
+    pub steps: usize,
+    /// Acknowledged delayed messages.
+    pub timers: usize,
+    pub recalled: usize,
     pub deliveries: usize,
+    pub retries: usize,
+    pub dead_letters: usize,
     pub replicas_read: usize,
     pub lost: BTreeSet<Key>,
     pub doubled: BTreeSet<Key>,
@@ -51,14 +71,26 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(facts: &Facts) -> Self {
+    pub(super) fn new(view: &View<'_>) -> Self {
+        let facts = view.facts;
         let surely = |decision| facts.transactions().filter(move |it| it.1.surely(decision));
         let sent = facts.messages.iter().filter(|it| it.sends.ok.is_some());
+        let timers = sent.clone().flat_map(|it| &it.timer);
+        let steps = sent.clone().flat_map(|it| it.message_group).count();
         Self {
             transactions: sent.clone().filter(|it| it.half).count(),
             committed: surely(Decision::Commit).count(),
             rolled_back: surely(Decision::Rollback).count(),
-            plain: sent.filter(|it| !it.half).count(),
+            plain: sent.filter(|it| !it.half && it.timer.is_none()).count() - steps,
+            steps,
+            timers: timers.clone().count(),
+            recalled: timers.filter(|it| it.recall.ok.is_some()).count(),
+            retries: facts.deliveries.iter().filter(|it| it.attempt > 1).count(),
+            dead_letters: view
+                .seen
+                .iter()
+                .filter(|it| it.place.is_dead_letter())
+                .count(),
             deliveries: facts.deliveries.len(),
             replicas_read: facts.read_backs.len(),
             ..Self::default()
@@ -83,10 +115,15 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} transactions ({} committed, {} rolled back), {} plain and {} FIFO messages, ",
+            self.transactions, self.committed, self.rolled_back, self.plain, self.steps
+        )?;
         writeln!(
             f,
-            "{} transactions ({} committed, {} rolled back), {} plain messages, {} deliveries",
-            self.transactions, self.committed, self.rolled_back, self.plain, self.deliveries
+            "{} timers ({} recalled), {} deliveries ({} retries), {} dead letters",
+            self.timers, self.recalled, self.deliveries, self.retries, self.dead_letters
         )?;
         let disagree = self.violations.contains_key(&Promise::Agreement);
         write!(

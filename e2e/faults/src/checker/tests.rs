@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::Promise::{self, *};
+use super::Promise::{
+    self, Acks, Agreement, OneState, P1, P2, P3, P4, P5, P6, P7, P8, P9, P10, P11, Resumes,
+};
 use super::{Report, check};
 use crate::history::*;
 
@@ -73,6 +75,7 @@ fn sound() -> History {
         facts.deliveries.push(Delivery {
             group: 0,
             copy,
+            attempt: 1,
             asked: at(11),
             at: at(11),
         });
@@ -82,6 +85,7 @@ fn sound() -> History {
             at: at(12),
         });
     }
+    facts.acks_begun = facts.acks.clone();
     facts.drained_groups.push(0);
     let listed = |key, state, checks| Listed {
         key,
@@ -199,7 +203,7 @@ fn p1_sees_what_was_undone() {
     breaks(P1, |facts| half(facts, PARKED).rollback = answered(15));
     breaks(P1, |facts| half(facts, PARKED).not_found = Some(at(15)));
     breaks(P1, |facts| facts.deliveries[0].copy.intact = false);
-    breaks(P1, |facts| facts.deliveries[0].asked = at(13));
+    breaks(Acks, |facts| facts.deliveries[0].asked = at(13));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use super::trail::Trails;
 use crate::history::{Copy, Facts, Key, Listed, ReadBack, State, Transaction};
 
 pub(super) struct View<'a> {
@@ -10,11 +11,14 @@ pub(super) struct View<'a> {
     /// Every copy that anyone saw anywhere, once, in the order of places.
     pub seen: Vec<Copy>,
     pub replicas: Vec<Replica<'a>>,
+    pub trails: Trails<'a>,
+    /// How many of each message anyone saw.
+    dead_letters: BTreeMap<Key, usize>,
 }
 
 pub(super) struct Replica<'a> {
     pub read: &'a ReadBack,
-    /// By key.
+    /// By key, without dead letters.
     copies: Vec<u8>,
     listed: BTreeMap<&'a str, &'a Listed>,
 }
@@ -29,7 +33,7 @@ impl<'a> View<'a> {
         }
         let replicas = facts.read_backs.iter().map(|read| {
             let mut copies = vec![0u8; facts.messages.len()];
-            for copy in &read.copies {
+            for copy in read.copies.iter().filter(|it| !it.place.is_dead_letter()) {
                 let count = &mut copies[copy.key.0 as usize];
                 *count = count.saturating_add(1);
             }
@@ -39,8 +43,14 @@ impl<'a> View<'a> {
                 listed: read.listing.iter().map(|it| (&*it.id, it)).collect(),
             }
         });
+        let mut dead_letters = BTreeMap::new();
+        for copy in seen.iter().filter(|it| it.place.is_dead_letter()) {
+            *dead_letters.entry(copy.key).or_default() += 1;
+        }
         Self {
             facts,
+            trails: Trails::new(facts),
+            dead_letters,
             seen,
             replicas: replicas.collect(),
         }
@@ -54,6 +64,15 @@ impl<'a> View<'a> {
                 (replica, listed, known.expect("`History::listed` added it"))
             })
         })
+    }
+
+    pub fn dead_letters(&self, key: Key) -> usize {
+        self.dead_letters.get(&key).copied().unwrap_or(0)
+    }
+
+    /// Whether it has a dead letter, or may have had one that no read-back could find.
+    pub fn may_be_dead(&self, key: Key) -> bool {
+        self.dead_letters(key) > 0 || self.replicas.iter().all(|it| self.may_be_gone(key, it))
     }
 
     /// Whether retention can explain that a visible message is missing.

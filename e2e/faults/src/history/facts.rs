@@ -1,10 +1,12 @@
 //! The content of a history, and what follows from it for certain.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
+use std::ops::Add;
 use std::time::Duration;
 
-use super::{Key, ReadBack};
+use super::{Ack, Change, Delivery, Key, Place, ReadBack};
 
 /// More would say nothing new.
 const MAX_STRANGERS: usize = 1000;
@@ -47,6 +49,14 @@ impl Time {
     }
 }
 
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_millis() as u32))
+    }
+}
+
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.3}s", f64::from(self.0.get() - 1) / 1000.0)
@@ -72,9 +82,9 @@ impl Decision {
 pub enum Failure {
     /// For overload or a full disk. Nothing was done.
     Refused,
-    /// The opposite decision stands.
+    /// The opposite decision stands, or a recall came too late.
     Contradicted,
-    /// The broker knows no such transaction.
+    /// The broker knows no such transaction or timer.
     NotFound,
     /// It may have taken effect, or may yet.
     Unknown,
@@ -86,6 +96,10 @@ pub enum Awaited {
     Service,
     /// Pending halves are checked until they are decided or parked.
     Checks,
+    /// Timers that are due fire.
+    Timers,
+    /// Messages that fail are delivered again, until they are acked or dead letters.
+    Retries,
 }
 
 /// All tries of one request.
@@ -127,6 +141,22 @@ pub struct Message {
     pub sends: Attempts,
     /// A half that is sent again after it was decided or parked is a new transaction.
     pub transactions: Vec<Transaction>,
+    pub message_group: Option<u16>,
+    pub timer: Option<Box<Timer>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Timer {
+    pub delay: Duration,
+    pub recall: Attempts,
+    pub not_found: Option<Time>,
+}
+
+impl Timer {
+    /// A recall that is refused as too late says that no earlier try took effect.
+    fn possibly_recalled(&self) -> bool {
+        self.recall.possible > 0 && self.recall.contradicted.is_none()
+    }
 }
 
 impl Message {
@@ -149,6 +179,11 @@ impl Message {
 
     /// The fewest and the most copies that it can have put in queues.
     pub fn copies(&self) -> (usize, usize) {
+        match &self.timer {
+            Some(timer) if timer.recall.ok.is_some() => return (0, 0),
+            Some(timer) if timer.possibly_recalled() => return (0, 1),
+            _ => {}
+        }
         if !self.half {
             return (self.sends.ok.iter().len(), self.sends.possible as usize);
         }
@@ -159,7 +194,7 @@ impl Message {
         (count(Transaction::surely), count(Transaction::possibly))
     }
 
-    /// It cannot have been visible before this.
+    /// It cannot have been visible before this, unless it is a timer and a clock was ahead.
     pub fn visible_from(&self) -> Option<Time> {
         match self.half {
             true => self
@@ -167,7 +202,10 @@ impl Message {
                 .iter()
                 .flat_map(|it| it.commit.begun)
                 .min(),
-            false => self.sends.begun,
+            false => {
+                let delay = self.timer.as_ref().map(|it| it.delay);
+                Some(self.sends.begun? + delay.unwrap_or_default())
+            }
         }
     }
 }
@@ -222,43 +260,6 @@ impl Transaction {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub topic: u8,
-    pub shard: u8,
-    pub queue: u16,
-    pub offset: u32,
-}
-
-impl Place {
-    pub fn same_queue(self, other: Self) -> bool {
-        (self.topic, self.shard, self.queue) == (other.topic, other.shard, other.queue)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Copy {
-    pub place: Place,
-    pub key: Key,
-    /// It has the topic and the body that were sent.
-    pub intact: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Delivery {
-    pub group: u8,
-    pub copy: Copy,
-    pub asked: Time,
-    pub at: Time,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ack {
-    pub group: u8,
-    pub place: Place,
-    pub at: Time,
-}
-
 #[derive(Debug, Default)]
 pub struct Facts {
     pub rules: Rules,
@@ -267,15 +268,20 @@ pub struct Facts {
     /// Ids that the cluster showed, of messages that nobody sent.
     pub strangers: Vec<String>,
     pub deliveries: Vec<Delivery>,
+    pub acks_begun: Vec<Ack>,
+    /// Those that were answered OK.
     pub acks: Vec<Ack>,
+    /// By [`Delivery::lease`].
+    pub changes: BTreeMap<(u8, Place, u16), Change>,
+    pub queues_grown: Vec<Time>,
     pub drained_groups: Vec<u8>,
     pub stream_ends: Vec<Time>,
     pub refused_sends: u64,
-    /// Refused decisions, receives and acks.
+    /// Refused decisions, recalls and consumers' requests.
     pub refused_others: u64,
     pub given_up: Vec<(Awaited, String)>,
     pub retention_ended: Option<Time>,
-    pub clock_error: Duration,
+    pub clock_jumps: Vec<(Time, Duration)>,
     pub peak_memory_bytes: u64,
     /// Found by comparing the replicas' files.
     pub stored_differences: Vec<String>,
@@ -298,6 +304,11 @@ impl Facts {
         &mut self.messages[key.0 as usize]
     }
 
+    pub(super) fn timer_mut(&mut self, key: Key) -> &mut Timer {
+        let timer = self.message_mut(key).timer.as_mut();
+        timer.expect("only a delayed message is recalled")
+    }
+
     pub(super) fn identify(&mut self, message_id: &str) -> Option<Key> {
         let key = Key::parse(message_id).filter(|key| (key.0 as usize) < self.messages.len());
         if key.is_none() && self.strangers.len() < MAX_STRANGERS {
@@ -318,7 +329,13 @@ impl Facts {
     /// The most time that a broker's clock can have counted between two events. Leaders stamp the
     /// log with their own clocks, and both sides round.
     pub fn at_most_between(&self, earlier: Time, later: Time) -> Duration {
-        later.since(earlier) + self.clock_error + Duration::from_millis(50)
+        let jumps = self.clock_jumps.iter().filter(|it| it.0 <= later);
+        later.since(earlier) + jumps.map(|it| it.1).sum::<Duration>() + Duration::from_millis(50)
+    }
+
+    /// Whether a broker may have counted `duration` between two events.
+    pub fn may_have_passed(&self, duration: Duration, from: Time, at: Time) -> bool {
+        from <= at && self.at_most_between(from, at) >= duration
     }
 
     /// Whether retention, counted from `from`, may have ended by `at`.

@@ -1,25 +1,31 @@
 //! The workload's connection, over gRPC.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
 use halfmq::client::{
     self, Consumer, Delivery, Draft, Error, MAX_BATCH, Receipt, Session, Subscription,
 };
-use halfmq_protocol::admin::{self, Transaction, TransactionState};
+use halfmq_protocol::admin::{
+    self, CreateGroupRequest, CreateTopicRequest, GroupDescription, Topic, Transaction,
+    TransactionState,
+};
 use halfmq_protocol::rocketmq::{Code, Message, TransactionResolution};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::network::Host;
 use super::node::{GRPC_PORT, HTTP_PORT};
 use crate::history::{Decision, Failure};
-use crate::workload::{Check, Connection, Received};
+use crate::workload::{Check, Connection, Outgoing, Received};
+
+type Acker = Arc<OnceCell<Arc<Consumer>>>;
 
 pub struct Client {
     pub raw: client::Client,
@@ -27,8 +33,10 @@ pub struct Client {
     consuming: client::Client,
     shards: usize,
     brokers: Vec<Host>,
-    /// Idle ones, by topic and group.
-    consumers: Mutex<HashMap<(String, String), Vec<Consumer>>>,
+    /// Idle ones, by topic, group and invisible time.
+    receivers: Mutex<HashMap<(String, String, Duration), Vec<Consumer>>>,
+    /// By topic and group. One serves any number of acks at once.
+    ackers: Mutex<HashMap<(String, String), Acker>>,
     /// What the latest refusal said.
     pub refusal: Mutex<String>,
 }
@@ -40,7 +48,8 @@ impl Client {
             consuming: client::Client::connect(&gateway.address(GRPC_PORT).into()).await?,
             shards,
             brokers,
-            consumers: Mutex::default(),
+            receivers: Mutex::default(),
+            ackers: Mutex::default(),
             refusal: Mutex::default(),
         })
     }
@@ -64,26 +73,24 @@ impl Client {
         }
     }
 
-    async fn with_consumer<T>(
-        &self,
-        subscription: Subscription,
-        work: impl AsyncFnOnce(&mut Consumer) -> client::Result<T>,
-    ) -> Result<T, Failure> {
-        let key = (subscription.topic.clone(), subscription.group.clone());
-        let idle = self.consumers.lock().get_mut(&key).and_then(Vec::pop);
-        let mut consumer = match idle {
-            Some(consumer) => consumer,
-            None => {
-                // A consumer keeps its first route, which leaves out shards that are away.
-                self.require_full_route(&key.0).await?;
-                let opened = Consumer::open(&self.consuming, subscription).await;
-                self.require_full_route(&key.0).await?;
-                opened.map_err(|_| Failure::Unknown)?
-            }
+    async fn open(&self, subscription: Subscription) -> Result<Consumer, Failure> {
+        // A consumer keeps its first route, which leaves out shards that are away.
+        let topic = subscription.topic.clone();
+        self.require_full_route(&topic).await?;
+        let opened = Consumer::open(&self.consuming, subscription).await;
+        self.require_full_route(&topic).await?;
+        opened.map_err(|_| Failure::Unknown)
+    }
+
+    async fn acker(&self, topic: &str, group: &str) -> Result<Arc<Consumer>, Failure> {
+        let key = (topic.to_owned(), group.to_owned());
+        let cell = self.ackers.lock().entry(key).or_default().clone();
+        let open = || async {
+            self.open(Subscription::new(topic, group))
+                .await
+                .map(Arc::new)
         };
-        let result = work(&mut consumer).await;
-        self.consumers.lock().entry(key).or_default().push(consumer);
-        result.map_err(|error| self.failure(error))
+        cell.get_or_try_init(open).await.cloned()
     }
 
     async fn require_full_route(&self, topic: &str) -> Result<(), Failure> {
@@ -102,6 +109,14 @@ impl Client {
     }
 }
 
+fn delivery(message: &Received) -> Delivery {
+    Delivery {
+        message_id: message.message_id.clone(),
+        receipt_handle: message.receipt.clone(),
+        ..Message::default().into()
+    }
+}
+
 /// The body of a successful GET on a node's HTTP port.
 pub async fn get(host: Host, path: &str) -> Option<String> {
     let exchange = async {
@@ -116,21 +131,29 @@ pub async fn get(host: Host, path: &str) -> Option<String> {
 }
 
 impl Connection for Client {
-    async fn send(
-        &self,
-        topic: &str,
-        message_id: &str,
-        body: Bytes,
-        half: bool,
-    ) -> Result<String, Failure> {
+    async fn send(&self, topic: &str, message: Outgoing) -> Result<String, Failure> {
         let draft = Draft {
-            message_id: message_id.to_owned(),
-            is_half: half,
-            ..Draft::normal(topic, body)
+            message_id: message.message_id,
+            is_half: message.half,
+            message_group: message.message_group,
+            deliver_at: message.deliver_at,
+            ..Draft::normal(topic, message.body)
         };
-        let sent = self.raw.send(draft).await;
-        sent.map(|it| it.transaction_id)
-            .map_err(|it| self.failure(it))
+        let sent = self.raw.send(draft).await.map_err(|it| self.failure(it))?;
+        Ok(match message.half {
+            true => sent.transaction_id,
+            false => sent.recall_handle,
+        })
+    }
+
+    async fn recall(&self, topic: &str, handle: &str) -> Result<(), Failure> {
+        match self.raw.recall(topic, handle).await {
+            Err(Error::Refused {
+                code: Code::BadRequest,
+                ..
+            }) => Err(Failure::NotFound),
+            recalled => recalled.map(drop).map_err(|it| self.failure(it)),
+        }
     }
 
     async fn end(
@@ -185,45 +208,70 @@ impl Connection for Client {
         topic: &str,
         group: &str,
         invisible: Duration,
+        wait: Duration,
     ) -> Result<Vec<Received>, Failure> {
+        let key = (topic.to_owned(), group.to_owned(), invisible);
+        let idle = self.receivers.lock().get_mut(&key).and_then(Vec::pop);
         let subscription = Subscription {
             invisible,
             ..Subscription::new(topic, group)
         };
-        let batch = self.with_consumer(subscription, async |it| {
-            it.receive(MAX_BATCH, Duration::ZERO).await
-        });
-        let batch = batch.await?.into_iter().map(|it| Received {
+        let mut consumer = match idle {
+            Some(consumer) => consumer,
+            None => self.open(subscription).await?,
+        };
+        let batch = consumer.receive(MAX_BATCH, wait).await;
+        self.receivers.lock().entry(key).or_default().push(consumer);
+        let batch = batch.map_err(|it| self.failure(it))?;
+        let batch = batch.into_iter().map(|it| Received {
             message_id: it.message_id,
             body: it.body,
             queue: it.queue as u16,
             offset: it.offset as u64,
+            attempt: it.attempt as u32,
             receipt: it.receipt_handle,
         });
         Ok(batch.collect())
     }
 
     async fn ack(&self, topic: &str, group: &str, messages: &[Received]) -> Result<(), Failure> {
-        let batch = Vec::from_iter(messages.iter().map(|it| Delivery {
-            message_id: it.message_id.clone(),
-            receipt_handle: it.receipt.clone(),
-            ..Message::default().into()
-        }));
-        // The receive that came before has left a consumer idle.
-        let subscription = Subscription::new(topic, group);
-        self.with_consumer(subscription, async move |it| it.ack(&batch).await)
-            .await
+        let batch = Vec::from_iter(messages.iter().map(delivery));
+        let acked = self.acker(topic, group).await?.ack(&batch).await;
+        acked.map_err(|it| self.failure(it))
     }
 
-    async fn create_group(&self, group: &str) -> Result<(), Failure> {
-        let request = admin::CreateGroupRequest {
-            name: group.to_owned(),
-            ..Default::default()
-        };
-        let created = self
-            .raw
-            .admin(request, async |api, it| api.create_group(it).await);
+    async fn change_invisible(
+        &self,
+        topic: &str,
+        group: &str,
+        message: &Received,
+        invisible: Duration,
+    ) -> Result<(), Failure> {
+        let acker = self.acker(topic, group).await?;
+        let changed = acker.change_invisible(&delivery(message), invisible).await;
+        changed.map(drop).map_err(|it| self.failure(it))
+    }
+
+    async fn create_topic(&self, settings: CreateTopicRequest) -> Result<(), Failure> {
+        let created = (self.raw).admin(settings, async |api, it| api.create_topic(it).await);
         created.await.map(drop).map_err(|it| self.failure(it))
+    }
+
+    async fn describe_topic(&self, topic: &str) -> Result<Topic, Failure> {
+        let request = admin::DescribeTopicRequest { name: topic.into() };
+        let found = (self.raw).admin(request, async |api, it| api.describe_topic(it).await);
+        found.await.map_err(|it| self.failure(it))
+    }
+
+    async fn create_group(&self, settings: CreateGroupRequest) -> Result<(), Failure> {
+        let created = (self.raw).admin(settings, async |api, it| api.create_group(it).await);
+        created.await.map(drop).map_err(|it| self.failure(it))
+    }
+
+    async fn describe_group(&self, group: &str) -> Result<GroupDescription, Failure> {
+        let request = admin::DescribeGroupRequest { name: group.into() };
+        let found = (self.raw).admin(request, async |api, it| api.describe_group(it).await);
+        found.await.map_err(|it| self.failure(it))
     }
 
     async fn list(&self, state: TransactionState) -> Result<Vec<Transaction>, Failure> {

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fastrand::Rng;
-use halfmq_protocol::admin::{CreateTopicRequest, TopicType, Transaction};
+use halfmq_protocol::admin::Transaction;
 
 use super::client::Client;
 use super::cluster::{Cluster, hosts};
@@ -16,8 +16,8 @@ use super::nemesis::Fault;
 use super::scenarios::{Scenario, Suite};
 use super::{soak, stored};
 use crate::checker;
-use crate::history::{Awaited, Decision, Failure, History, State, Time};
-use crate::workload::{self, Connection, GROUP, Half, Options, TOPICS, Workload};
+use crate::history::{Awaited, Decision, Failure, History, Key, State, Time};
+use crate::workload::{self, Connection, Half, Options, Workload};
 
 pub struct Run {
     pub cluster: Cluster,
@@ -50,7 +50,12 @@ impl Run {
         };
         let mut run = Self::start(cluster, options, targets).await?;
         run.note(format_args!("{} starts, with seed {seed}", scenario.name));
-        let played = (scenario.play)(&mut run).await;
+        let played = async {
+            (scenario.play)(&mut run).await?;
+            run.cluster.heal().await?;
+            run.exercised().await
+        };
+        let played = played.await;
         if let Err(error) = &played {
             run.note(format_args!("the scenario failed: {error:#}"));
         }
@@ -84,22 +89,8 @@ impl Run {
             clients.push(cluster.client(host).await?);
             connections.push(Arc::new(cluster.client(host).await?));
         }
-        for (name, kind) in TOPICS
-            .into_iter()
-            .zip([TopicType::Transaction, TopicType::Normal])
-        {
-            let request = CreateTopicRequest {
-                name: name.to_owned(),
-                r#type: kind.into(),
-                ..Default::default()
-            };
-            clients[0]
-                .raw
-                .admin(request, async |api, it| api.create_topic(it).await)
-                .await?;
-        }
-        let created = clients[0].create_group(GROUP).await;
-        created.map_err(|failure| anyhow!("cannot create the group: {failure:?}"))?;
+        let prepare = async |_: &mut Cluster| workload::prepare(&clients[0]).await.ok();
+        cluster.until("the topics and groups", prepare).await?;
         let history = Arc::new(History::new(cluster.setup.rules.clone()));
         let mut run = Self {
             rng: Rng::with_seed(!options.seed),
@@ -193,6 +184,14 @@ impl Run {
             .await
     }
 
+    /// Waits until the workload has given each check of delivery something to judge.
+    pub async fn exercised(&mut self) -> Result<()> {
+        let missing = || checker::unexercised(&self.history);
+        let all = async |_: &mut Cluster| missing().is_empty().then_some(());
+        let waited = self.cluster.until("the workload's paths", all).await;
+        waited.with_context(|| format!("not exercised: {:?}", missing()))
+    }
+
     /// When the first commit on the shard was answered that began after `time`.
     pub fn first_commit(workload: &Workload<Client>, shard: usize, time: Time) -> Option<Time> {
         workload.commits(|commits| {
@@ -254,14 +253,11 @@ impl Run {
         State::of(&self.lookup(half).await?).context("a transaction has no state")
     }
 
-    /// Waits until a consumer has received the half's message, and its ack was answered OK.
-    pub async fn consumed(&mut self, half: &Half) -> Result<()> {
+    /// Waits until a consumer has received the message, and its ack was answered OK.
+    pub async fn consumed(&mut self, key: Key) -> Result<()> {
         let acked = async |_: &mut Cluster| {
             let facts = self.history.facts();
-            let delivery = facts
-                .deliveries
-                .iter()
-                .rfind(|it| it.copy.key == half.key)?;
+            let delivery = facts.deliveries.iter().rfind(|it| it.copy.key == key)?;
             facts
                 .acks
                 .iter()
@@ -269,6 +265,6 @@ impl Run {
                 .map(drop)
         };
         let consumed = self.cluster.until("a message to be consumed", acked).await;
-        consumed.with_context(|| format!("{:?}", self.history.facts().message(half.key)))
+        consumed.with_context(|| format!("{:?}", self.history.facts().message(key)))
     }
 }

@@ -33,6 +33,7 @@ impl Targets {
 pub fn load(seed: u64) -> Options {
     Options {
         producers: 256,
+        other_producers: 8,
         consumers: 12,
         pause: Duration::ZERO,
         unusual_per_mille: 5,

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use futures::StreamExt;
 use tokio::time::sleep;
 
-use super::{Check, Commit, Connection, Phase, RETRY_PAUSE, Shared, TOPICS, shard_of};
+use super::{Check, Commit, Connection, Phase, RETRY_PAUSE, Shared, TOPICS, send, shard_of};
 use crate::history::{Decision, Failure, History, Key};
 
 /// How many of its transactions a producer remembers, to decide them late or again.
@@ -33,16 +33,7 @@ pub struct Half {
 impl Half {
     /// Tries once. The key can also be that of a plain message.
     pub async fn send(history: &History, to: &impl Connection, key: Key) -> Result<Self, Failure> {
-        let (topic, half, bytes) = {
-            let facts = history.facts();
-            let message = facts.message(key);
-            (message.topic, message.half, message.body_bytes)
-        };
-        history.sending(key);
-        let (topic, message_id) = (TOPICS[usize::from(topic)], key.message_id());
-        let sent = to.send(topic, &message_id, key.body(bytes), half).await;
-        history.sent(key, sent.as_deref().map_err(|failure| *failure));
-        sent.map(|id| Self { key, id })
+        send(history, to, key).await.map(|id| Self { key, id })
     }
 
     /// Tries once.
@@ -83,7 +74,7 @@ pub(super) async fn produce(shared: Arc<Shared>, connection: Arc<impl Connection
         rng,
         past: VecDeque::new(),
     };
-    while *producer.shared.phase.lock() == Phase::Running {
+    while producer.shared.phase() == Phase::Running {
         let pause = producer.shared.options.pause;
         if !pause.is_zero() {
             sleep(pause.mul_f64(2.0 * producer.rng.f64())).await;

@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use halfmq_protocol::admin::TransactionState;
+use halfmq_protocol::admin::{CreateGroupRequest, TransactionState};
 use tokio::time::{Instant, sleep};
 
 use super::consumer::identify;
 use super::{Connection, PATIENCE, RETRY_PAUSE, TOPICS};
-use crate::history::{Awaited, Copy, Failure, Gauges, History, Lookup, ReadBack, State};
+use crate::history::{
+    Awaited, Copy, Failure, Gauges, History, Lookup, NOTES, ORDERS, ReadBack, State,
+};
 
-const READERS_PER_TOPIC: usize = 8;
+/// For each of the two topics that can be long.
+const MAX_READERS: usize = 8;
 /// The totals in the metrics cover the rest.
 const MAX_LOOKUPS: usize = 500;
 
@@ -21,7 +24,7 @@ pub async fn read_back(history: &History, from: &impl Connection, replica: u32) 
     let mut attempt = 0;
     loop {
         // A lost answer hides messages from its group, so each attempt has its own.
-        let group = format!("read-back-{}-{attempt}", history.facts().read_backs.len());
+        let group = format!("read-back-{:016x}", fastrand::u64(..));
         match read(history, from, replica, &group).await {
             Ok(read) => {
                 history.read_back(read);
@@ -45,12 +48,25 @@ async fn read(
     group: &str,
 ) -> Result<ReadBack, Failure> {
     let begun = history.now();
-    from.create_group(group).await?;
-    let topics = (0..TOPICS.len() as u8).flat_map(|topic| [topic; READERS_PER_TOPIC]);
+    let settings = CreateGroupRequest {
+        name: group.to_owned(),
+        ..CreateGroupRequest::default()
+    };
+    from.create_group(settings).await?;
+    let more_readers = (history.facts().messages.len() / 1000).min(MAX_READERS - 1);
+    let topics = [ORDERS, NOTES]
+        .repeat(more_readers)
+        .into_iter()
+        .chain(0..TOPICS.len() as u8);
     let mut copies = try_join_all(topics.map(|topic| drain(history, from, topic, group))).await?;
     // A receive can come back empty if a shard is slow, as it may be under all those readers.
     for topic in 0..TOPICS.len() as u8 {
         copies.push(drain(history, from, topic, group).await?);
+    }
+    // A gateway that loses a shard's answer asks again, and the reader sees no failure.
+    let progress = from.describe_group(group).await?.topics;
+    if progress.iter().any(|it| it.in_flight > 0) {
+        return Err(Failure::Unknown);
     }
 
     let before = gauges(from).await?;
@@ -101,7 +117,9 @@ async fn drain(
 ) -> Result<Vec<Copy>, Failure> {
     let (name, mut copies) = (TOPICS[usize::from(topic)], Vec::new());
     loop {
-        let batch = from.receive(name, group, Duration::from_secs(3600)).await?;
+        let batch = from
+            .receive(name, group, Duration::from_secs(3600), Duration::ZERO)
+            .await?;
         if batch.is_empty() {
             return Ok(copies);
         }

@@ -58,6 +58,7 @@ impl Brokers {
                     Shard::new(Role::Broker, config.clone(), leader.clone(), ending.clone());
                 let mut chores = JoinSet::new();
                 chores.spawn(shard.clone().run_checks());
+                chores.spawn(shard.clone().run_timers());
                 chores.spawn(shard.clone().run_retention());
                 let _withdrawal = Withdrawal(spells.clone(), leader.epoch());
                 let spell = Spell {

@@ -11,14 +11,13 @@ use futures::FutureExt;
 use halfmq_config::Config;
 use halfmq_faults::checker;
 use halfmq_faults::history::{History, Rules};
-use halfmq_faults::workload::{self, Connection, GROUP, TOPICS, Workload};
+use halfmq_faults::workload::{self, Workload};
 use halfmq_gateway::LiveConfig;
-use halfmq_protocol::admin::{CreateTopicRequest, Topic};
-use halfmq_protocol::cluster::request;
 use halfmq_protocol::replica::reply;
 use halfmq_replication::ReplicaOptions;
-use halfmq_replication::simulated::{Cluster, Content, Fate, Rule, Weather, until};
+use halfmq_replication::simulated::{Cluster, Content, Fate, PATIENCE, Rule, Weather, until};
 use halfmq_store::LogOptions;
+use tokio::time::{Instant, sleep};
 use tracing_subscriber::EnvFilter;
 
 use crate::brokers::Brokers;
@@ -176,17 +175,7 @@ impl Case {
         };
         case.heal().await;
         case.cluster().settle().await;
-        let gateway = &case.gateways[0];
-        for name in TOPICS {
-            let create = CreateTopicRequest {
-                name: name.into(),
-                queues: 2,
-                ..CreateTopicRequest::default()
-            };
-            let create = request::Kind::CreateTopic(create);
-            while gateway.call::<Topic>(create.clone()).await.is_err() {}
-        }
-        while gateway.create_group(GROUP).await.is_err() {}
+        while workload::prepare(&*case.gateways[0]).await.is_err() {}
         case
     }
 
@@ -212,6 +201,10 @@ impl Case {
             options,
         ));
         self.await_commits().await;
+    }
+
+    pub fn workload(&mut self) -> &mut Workload<Gateway> {
+        self.workload.as_mut().expect("it has started")
     }
 
     /// Waits for several more, so that the next fault meets a shard at work.
@@ -268,13 +261,26 @@ impl Case {
         self.node_ids.entry(place).or_insert(report.node_id);
     }
 
-    async fn judge(mut self) {
-        self.heal().await;
+    /// From now on, a missing message has no excuse.
+    pub fn end_retention(&self) {
         self.brokers.config.apply(&Config {
             retention: Config::default().retention,
             ..(*self.brokers.config.get()).clone()
         });
         self.history.retention_ended();
+    }
+
+    async fn judge(mut self) {
+        self.heal().await;
+        self.end_retention();
+        let deadline = Instant::now() + PATIENCE;
+        let unexercised = loop {
+            let missing = checker::unexercised(&self.history);
+            if missing.is_empty() || Instant::now() > deadline {
+                break missing;
+            }
+            sleep(Duration::from_millis(100)).await;
+        };
         let mut workload = self.workload.take().expect("every script starts it");
         // The history has the reason of a failure, and the checker reports it.
         if workload.settle().await.is_ok() {
@@ -287,6 +293,7 @@ impl Case {
         let report = checker::check(&self.history);
         println!("{report}");
         assert!(report.holds());
+        assert!(unexercised.is_empty(), "not exercised: {unexercised:?}");
         assert_eq!(report.replicas_read, self.cluster().replicas() as usize);
         assert!(report.committed > 0 && report.deliveries > 0);
         drop(workload);

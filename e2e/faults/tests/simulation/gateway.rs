@@ -3,22 +3,23 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use halfmq_faults::history::{Decision, Failure};
-use halfmq_faults::workload::{Check, Connection, Received};
+use halfmq_faults::workload::{Check, Connection, Outgoing, Received};
 use halfmq_protocol::admin::{
-    CreateGroupRequest, GetTransactionRequest, Group, ListTransactionsRequest,
-    ListTransactionsResponse, Transaction, TransactionState,
+    CreateGroupRequest, CreateTopicRequest, DescribeGroupRequest, DescribeTopicRequest,
+    GetTransactionRequest, Group, GroupDescription, ListTransactionsRequest,
+    ListTransactionsResponse, Topic, Transaction, TransactionState,
 };
 use halfmq_protocol::cluster::request::Kind;
 use halfmq_protocol::cluster::{
-    self, AckRequest, CheckReceipt, Done, EndRequest, Fault, ProducerUpdate, ReceiveRequest,
-    RequestId, SendRequest, Sent, Verdict, reply,
+    self, AckRequest, ChangeInvisibleRequest, CheckReceipt, Done, EndRequest, Fault,
+    ProducerUpdate, RecallRequest, Recalled, ReceiveRequest, RequestId, SendRequest, Sent, Verdict,
+    reply,
 };
 use halfmq_protocol::record::Message;
 use parking_lot::Mutex;
@@ -126,6 +127,7 @@ impl Gateway {
                         Fault::Overloaded | Fault::DiskFull => Failure::Refused,
                         Fault::NotAllowed => Failure::Contradicted,
                         Fault::UnknownTransaction => Failure::NotFound,
+                        Fault::Invalid if matches!(request, Kind::Recall(_)) => Failure::NotFound,
                         Fault::BadReceipt => Failure::Unknown,
                         _ => panic!("{request:?} got {failure:?}"),
                     });
@@ -149,13 +151,7 @@ impl Gateway {
 }
 
 impl Connection for Gateway {
-    async fn send(
-        &self,
-        topic: &str,
-        message_id: &str,
-        body: Bytes,
-        half: bool,
-    ) -> Result<String, Failure> {
+    async fn send(&self, topic: &str, message: Outgoing) -> Result<String, Failure> {
         let id = {
             let state = &mut *self.state.lock();
             state.sequence += 1;
@@ -167,20 +163,34 @@ impl Connection for Gateway {
             }
         };
         let _waiting = Waiting(self, id.sequence);
+        let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+        let deliver_at = message.deliver_at.map(since_epoch).unwrap_or_default();
         let send = SendRequest {
             topic: topic.into(),
             message: Some(Message {
-                message_id: message_id.into(),
-                body,
+                message_id: message.message_id,
+                body: message.body,
+                message_group: message.message_group.unwrap_or_default(),
+                deliver_at_ms: deliver_at.as_millis() as u64,
                 sender: self.client_id(),
                 ..Message::default()
             }),
-            queue: id.sequence as u32 % 2,
-            half,
+            queue: id.sequence as u32,
+            half: message.half,
             request_id: Some(id),
             ..SendRequest::default()
         };
-        Ok(self.call::<Sent>(Kind::Send(send)).await?.transaction_id)
+        let sent: Sent = self.call(Kind::Send(send)).await?;
+        Ok(match message.half {
+            true => sent.transaction_id,
+            false => sent.recall_handle,
+        })
+    }
+
+    async fn recall(&self, topic: &str, handle: &str) -> Result<(), Failure> {
+        let (topic, handle) = (topic.into(), handle.into());
+        let recall = Kind::Recall(RecallRequest { topic, handle });
+        self.call::<Recalled>(recall).await.map(drop)
     }
 
     async fn end(
@@ -247,12 +257,14 @@ impl Connection for Gateway {
         topic: &str,
         group: &str,
         invisible: Duration,
+        wait: Duration,
     ) -> Result<Vec<Received>, Failure> {
         let receive = ReceiveRequest {
             topic: topic.into(),
             group: group.into(),
             max_messages: 32,
             invisible_ms: invisible.as_millis() as u32,
+            wait_ms: wait.as_millis() as u32,
             ..ReceiveRequest::default()
         };
         let received = self
@@ -267,6 +279,7 @@ impl Connection for Gateway {
                 body,
                 queue: delivery.queue as u16,
                 offset: delivery.offset,
+                attempt: delivery.attempt,
                 receipt: delivery.receipt,
             }
         };
@@ -285,12 +298,45 @@ impl Connection for Gateway {
         try_join_all(messages.iter().map(ack)).await.map(drop)
     }
 
-    async fn create_group(&self, group: &str) -> Result<(), Failure> {
-        let create = Kind::CreateGroup(CreateGroupRequest {
-            name: group.into(),
-            ..Default::default()
+    async fn change_invisible(
+        &self,
+        topic: &str,
+        group: &str,
+        message: &Received,
+        invisible: Duration,
+    ) -> Result<(), Failure> {
+        let change = Kind::ChangeInvisible(ChangeInvisibleRequest {
+            topic: topic.into(),
+            group: group.into(),
+            receipt: message.receipt.clone(),
+            invisible_ms: invisible.as_millis() as u32,
+            suspend: false,
         });
-        self.call::<Group>(create).await.map(drop)
+        self.call(change).await.map(|Done {}| ())
+    }
+
+    async fn create_topic(&self, settings: CreateTopicRequest) -> Result<(), Failure> {
+        self.call::<Topic>(Kind::CreateTopic(settings))
+            .await
+            .map(drop)
+    }
+
+    async fn describe_topic(&self, topic: &str) -> Result<Topic, Failure> {
+        let name = topic.into();
+        self.call(Kind::DescribeTopic(DescribeTopicRequest { name }))
+            .await
+    }
+
+    async fn create_group(&self, settings: CreateGroupRequest) -> Result<(), Failure> {
+        self.call::<Group>(Kind::CreateGroup(settings))
+            .await
+            .map(drop)
+    }
+
+    async fn describe_group(&self, group: &str) -> Result<GroupDescription, Failure> {
+        let name = group.into();
+        self.call(Kind::DescribeGroup(DescribeGroupRequest { name }))
+            .await
     }
 
     async fn list(&self, state: TransactionState) -> Result<Vec<Transaction>, Failure> {

@@ -35,6 +35,22 @@ fn power_loss_on_all_nodes() {
 }
 
 #[test]
+fn all_nodes_restart_from_checkpoints() {
+    let setup = |setup| Setup {
+        // Leases, attempts and timers then come from the index, and not from a replay.
+        checkpoint_every: Duration::from_millis(50),
+        ..setup
+    };
+    play("all_nodes_restart", setup, async |case| {
+        case.start_workload().await;
+        for _ in 0..5 {
+            case.await_a_lease().await;
+            case.lose_power_everywhere().await;
+        }
+    });
+}
+
+#[test]
 fn power_loss_on_one_node_with_pauses_and_partitions() {
     play(
         "power_loss_on_one_node",
@@ -110,6 +126,7 @@ fn resizing_and_wiping_while_partitioned() {
     };
     play("resizing", setup, async |case| {
         case.start_workload().await;
+        case.workload().set_long_timers().await;
         for replicas in [3, 5] {
             case.resize(replicas).await;
         }
@@ -118,6 +135,10 @@ fn resizing_and_wiping_while_partitioned() {
         case.resize(3).await;
         case.wipe().await;
         assert!(case.snapshots() > 0);
+        // It is far older than the log, and every replica must serve it in the read-back.
+        case.end_retention();
+        let timer = case.workload().keep_next_long_timer().await;
+        assert!(timer.is_some(), "no long timer is left");
     });
 }
 

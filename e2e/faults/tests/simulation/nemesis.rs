@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use halfmq_faults::history::{Change, GROUPS, ORDERED};
 use halfmq_faults::workload::Half;
 use halfmq_replication::simulated::{Frozen, Weather, eventually, until};
 use tokio::time::sleep;
@@ -67,6 +68,19 @@ impl Case {
         disks.iter().for_each(|disk| disk.hold_log_syncs(true));
         until("a write is not synced", || {
             disks.iter().any(|it| it.has_unsynced_log())
+        })
+        .await;
+    }
+
+    /// Waits until a message has been hidden for long enough to be in a checkpoint, and still is.
+    pub async fn await_a_lease(&self) {
+        let invisible = GROUPS[usize::from(ORDERED)].invisible;
+        let is_midway = |change: &Change| {
+            let age = change.ok.map(|ok| self.history.now().since(ok));
+            age.is_some_and(|age| (invisible / 4..change.invisible / 2).contains(&age))
+        };
+        until("a message is hidden", || {
+            self.history.facts().changes.values().any(is_midway)
         })
         .await;
     }

@@ -13,7 +13,7 @@ use crate::processes::client::Client;
 use crate::processes::cluster::Cluster;
 use crate::processes::nemesis::Fault::{self, *};
 use crate::processes::run::Run;
-use crate::workload::{Connection, Half, PATIENCE, TOPICS};
+use crate::workload::{Connection, Half, PATIENCE, Reminder, TOPICS};
 
 /// How long a node gets to give a wrong answer.
 const CHANCE: Duration = Duration::from_secs(1);
@@ -61,7 +61,25 @@ pub async fn kills(run: &mut Run) -> Result<()> {
         KillShard,
     ];
     inflict_all(run, round).await?;
-    inflict_all(run, [KillNameserver, TerminateLeader, TransferLeader]).await
+    inflict_all(run, [KillNameserver, TerminateLeader, TransferLeader]).await?;
+    timer_in_outage(run).await
+}
+
+/// A timer comes due while no replica runs.
+async fn timer_in_outage(run: &mut Run) -> Result<()> {
+    const DELAY: Duration = Duration::from_secs(3);
+    let send = async |_: &mut Cluster| {
+        Reminder::send(&run.history, &run.clients[0], DELAY)
+            .await
+            .ok()
+    };
+    let timer = run.cluster.until("a timer to be stored", send).await?;
+    run.cluster.brokers[0]
+        .iter_mut()
+        .try_for_each(|it| it.kill())?;
+    sleep(DELAY).await;
+    run.cluster.heal().await?;
+    run.consumed(timer.key).await
 }
 
 pub async fn partitions(run: &mut Run) -> Result<()> {
@@ -96,8 +114,8 @@ pub async fn election_mid_transaction(run: &mut Run) -> Result<()> {
         );
         run.workload.intend(&checked, Commit);
         run.workload.listen(true);
-        run.consumed(&decided).await?;
-        run.consumed(&checked).await?;
+        run.consumed(decided.key).await?;
+        run.consumed(checked.key).await?;
         let found = run.lookup(&checked).await?;
         ensure!(
             found.decider() == Decider::Check,
@@ -242,7 +260,10 @@ pub async fn lost_replies(run: &mut Run) -> Result<()> {
     let kill_once_done = async {
         let witness = &run.clients[1];
         let stored = async |_: &mut Cluster| {
-            let batch = witness.receive(TOPICS[1], "witness", PATIENCE).await.ok()?;
+            let batch = witness
+                .receive(TOPICS[1], "witness", PATIENCE, Duration::ZERO)
+                .await
+                .ok()?;
             batch
                 .into_iter()
                 .find(|it| it.message_id == plain.message_id())

@@ -42,7 +42,7 @@ async fn settle_while_full(run: &mut Run, halves: &[Half]) -> Result<()> {
         run.decide(half, Commit, Ok(())).await?;
     }
     for half in committed {
-        run.consumed(half).await?;
+        run.consumed(half.key).await?;
     }
     let key = run.history.create(0, true, 100);
     let sent = Half::send(&run.history, &run.clients[0], key).await;

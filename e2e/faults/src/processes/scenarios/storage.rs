@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
 use crate::history::Decision::Commit;
@@ -15,20 +15,23 @@ use crate::workload::{Half, PATIENCE};
 /// Time for several elections.
 const ELECTIONS: Duration = Duration::from_secs(6);
 
-/// Returns a half that is older than the log.
+/// Returns a half that is older than the log. So are the long timers.
 async fn outlive_retention(run: &mut Run) -> Result<Half> {
     let half = run.half().await?;
+    run.workload.set_long_timers().await;
     let written_by = run.cluster.status(0).await?.committed_index;
     run.remove_segments(written_by).await?;
     run.progress(50).await?;
     Ok(half)
 }
 
-/// Commits a half while `replica` leads, which must then find its body.
+/// Commits a half and lets a long timer fire while `replica` leads, which must then find their bodies.
 async fn commit_on(run: &mut Run, replica: usize, half: &Half) -> Result<()> {
     run.cluster.transfer(0, replica).await?;
+    let timer = run.workload.keep_next_long_timer().await;
     run.decide(half, Commit, Ok(())).await?;
-    run.consumed(half).await
+    run.consumed(half.key).await?;
+    run.consumed(timer.context("no long timer is left")?).await
 }
 
 pub async fn wipe_after_retention(run: &mut Run) -> Result<()> {
@@ -248,6 +251,9 @@ pub async fn clock_jumps(run: &mut Run) -> Result<()> {
         seconds_ahead(run).await? < 60.0,
         "the leader went by the clock that it started with"
     );
+
+    // From here on, every timer is due at once, and none can be recalled.
+    run.exercised().await?;
 
     // It does follow a small one. The next leader's clock is then behind the log, by a year.
     run.history.clock_jumped(Duration::from_secs(30));
