@@ -1,7 +1,10 @@
 //! Several shards act as one to a client, also while one is away or new.
 
 mod elections;
+mod groups;
+mod order;
 mod receiving;
+mod timers;
 mod topics;
 
 use halfmq::client::{Client, Draft};

@@ -2,11 +2,13 @@
 
 pub mod admin;
 pub mod cli;
+pub mod groups;
 mod node;
 pub mod pki;
 pub mod promises;
 pub mod proxy;
 pub mod raw;
+pub mod wire;
 
 use std::time::Duration;
 
