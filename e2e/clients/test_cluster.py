@@ -1,7 +1,7 @@
 """What the official Python client sees of several processes behind one nameserver."""
 
 import pytest
-from rocketmq import TransactionResolution
+from rocketmq import ClientConfiguration, Credentials, Producer, TransactionResolution
 
 from nodes import CHECKED_TOPIC, UNCHECKED_TOPIC, node_config, wait_for
 from sdk import Checker, contents, drain, send_half
@@ -42,3 +42,21 @@ def test_every_shard_checks_and_delivers(halfmq, start_producer, start_consumer)
     for broker in halfmq.brokers:
         labels = {"topic": CHECKED_TOPIC, "outcome": "committed"}
         assert sum(broker.samples("halfmq_transactions_total", **labels)) > 0
+
+
+@pytest.mark.parametrize("halfmq", [1], indirect=True)
+def test_the_endpoint_may_be_a_list_of_addresses(halfmq, start_consumer, cleanup):
+    nodes = [halfmq.gateway, *halfmq.brokers]
+    addresses = ";".join(node.addresses["grpc"] for node in nodes)
+    producer = Producer(
+        ClientConfiguration(addresses, Credentials()), [UNCHECKED_TOPIC], Checker({})
+    )
+    producer.startup()
+    cleanup.callback(producer.shutdown)
+    # The header is compressed, and so differs between the first request and later ones.
+    halves = [send_half(producer, UNCHECKED_TOPIC, f"order-{n}") for n in range(100)]
+    for half in halves:
+        half.transaction.commit()
+
+    sent = [half.message for half in halves]
+    assert contents(drain(start_consumer(UNCHECKED_TOPIC), len(sent))) == contents(sent)

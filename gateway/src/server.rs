@@ -2,6 +2,7 @@
 
 mod accept;
 mod admission;
+mod authority;
 mod budget;
 mod dialer;
 mod http;

@@ -96,6 +96,14 @@ async fn a_batch_with_a_bad_message_is_refused_whole_with_upstreams_code() {
             Code::IllegalMessagePropertyKey,
             "reserved",
         ),
+        (
+            Message {
+                topic: named("other"),
+                ..with(|_| {})
+            },
+            Code::MessageCorrupted,
+            "one topic",
+        ),
         (in_group("g", ""), Code::MessageBodyEmpty, "empty"),
         (
             compressed(b"plain".into()),

@@ -44,7 +44,7 @@ async fn settings_are_the_groups_and_are_repeated_for_node() {
     );
 
     let (settings, mut stream) = wire.session(Language::NodeJs).await;
-    assert_eq!(next_settings(&mut stream).await, settings);
+    assert_eq!(stream.next_settings().await, settings);
     let strategy = settings.backoff_policy.unwrap().strategy;
     assert!(matches!(strategy, Some(Strategy::ExponentialBackoff(_))));
 }
@@ -162,13 +162,19 @@ async fn a_lost_reply_is_made_good_and_a_message_that_never_arrives_fails_alone(
 }
 
 #[tokio::test]
-async fn a_reply_that_may_have_gone_down_with_its_connection_is_delivered_again() {
+async fn a_reply_is_delivered_again_after_a_reconnection_but_not_for_a_proxys_other_connection() {
     let (node, client) = Node::standalone(json!({})).await;
     let wire = Wire::connect(&node).await;
+    let _session = wire.session(Language::Java).await;
+    send_normal(&client, "arrived").await;
+    assert_eq!(attempts(&wire.pushed(DEADLINE).await), ["arrived#1"]);
+    assert_eq!(wire.reconnect(&node).await.pushed(QUIET).await, []);
+
     send_normal(&client, "unsure").await;
     assert_eq!(attempts(&wire.pushed(DEADLINE).await), ["unsure#1"]);
-    let again = wire.reconnect(&node).await.pushed(BEFORE_EXPIRY).await;
-    assert_eq!(attempts(&again), ["unsure#2"]);
+    let wire = wire.reconnect(&node).await;
+    let _session = wire.session(Language::Java).await;
+    assert_eq!(attempts(&wire.pushed(BEFORE_EXPIRY).await), ["unsure#2"]);
 }
 
 #[tokio::test]

@@ -40,7 +40,7 @@ fn message_group(send: &SendRequest) -> Option<&str> {
 fn runs(sends: Vec<SendRequest>) -> Vec<Vec<(usize, SendRequest)>> {
     let (mut runs, mut groups) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     for (place, send) in sends.into_iter().enumerate() {
-        match message_group(&send).map(|group| (send.topic.clone(), group.to_owned())) {
+        match message_group(&send).map(str::to_owned) {
             Some(group) => groups.entry(group).or_default().push((place, send)),
             None => runs.push(vec![(place, send)]),
         }
@@ -56,12 +56,16 @@ impl Gateway {
         caller: &Caller,
         messages: Vec<Message>,
     ) -> Result<Vec<SendResultEntry>, Status> {
-        if !(1..=MAX_MESSAGES_PER_REQUEST).contains(&messages.len()) {
-            let message = format!("send 1 to {MAX_MESSAGES_PER_REQUEST} messages in a request");
+        if messages.len() > MAX_MESSAGES_PER_REQUEST {
+            let message = format!("send at most {MAX_MESSAGES_PER_REQUEST} messages in a request");
             return Err(status(Code::BadRequest, message));
         }
         let admitted = messages.into_iter().map(|message| admit(caller, message));
         let admitted = admitted.collect::<Result<Vec<_>, _>>()?;
+        if admitted.is_empty() || admitted.iter().any(|it| it.topic != admitted[0].topic) {
+            let message = "a request needs one or more messages, all of one topic";
+            return Err(status(Code::MessageCorrupted, message));
+        }
         compression::check(&admitted).await?;
         let runs = runs(admitted)
             .into_iter()

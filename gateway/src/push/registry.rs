@@ -111,6 +111,8 @@ struct Reply {
     connection: Option<SocketAddr>,
     receipts: Vec<String>,
     follows_loss: bool,
+    /// One of the client's streams has closed or opened since.
+    is_before_break: bool,
 }
 
 impl Client {
@@ -136,6 +138,12 @@ impl Client {
         }
     }
 
+    fn note_break(&mut self) {
+        for reply in self.replies.values_mut() {
+            reply.is_before_break = true;
+        }
+    }
+
     fn is_silent(&self, now: Instant) -> bool {
         now >= self.heard + MAX_SILENCE
     }
@@ -156,8 +164,10 @@ impl Client {
     fn take_lost(&mut self, ask: &Ask) -> Option<Lost> {
         let reply = self.replies.remove(&(ask.source.clone(), ask.queue))?;
         let is_repeated = ask.attempt == Some(reply.attempt);
-        // Not every client repeats its id when its connection breaks.
-        let is_in_doubt = is_repeated || ask.connection != reply.connection;
+        // Not every client repeats its id when its connection breaks. Another connection alone
+        // shows no break, as a proxy may use several.
+        let is_in_doubt =
+            is_repeated || (reply.is_before_break && ask.connection != reply.connection);
         if !is_in_doubt || !reply.receipts.iter().all(|it| self.held.contains_key(it)) {
             return None;
         }
@@ -233,12 +243,14 @@ impl Registry {
         // Even if it has just left: a restarted client can have the same id.
         (client.heard, client.presence) = (now, Presence::Here);
         client.streams += 1;
+        client.note_break();
         true
     }
 
     pub fn stream_closed(&mut self, id: &str, now: Instant) {
         if let Some(client) = self.clients.get_mut(id) {
             client.streams -= 1;
+            client.note_break();
             if let (0, Presence::Here) = (client.streams, client.presence) {
                 client.presence = Presence::Unplugged(now);
             }
@@ -301,6 +313,7 @@ impl Registry {
                 connection: ask.connection,
                 receipts: receipts.to_vec(),
                 follows_loss,
+                is_before_break: false,
             };
             client
                 .replies

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::codegen::http;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
+use super::authority::AuthorityMask;
 use super::tls::{ClusterTls, provider};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,6 +39,7 @@ pub(super) struct Connection {
     peer: Peer,
     /// The bytes of the greeting that are still to come, and their deadline.
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
+    mask: Option<AuthorityMask>,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -124,6 +126,7 @@ pub(super) fn incoming(
                 }
             };
             let (security, opened) = (security.clone(), opened.clone());
+            let mask = matches!(security, Security::Optional(_)).then(AuthorityMask::new);
             tokio::spawn(async move {
                 let transport =
                     tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, peer, security)).await;
@@ -136,6 +139,7 @@ pub(super) fn incoming(
                                 line: Arc::default(),
                             },
                             greeting: Some((GREETING_BYTES, Box::pin(sleep(HANDSHAKE_TIMEOUT)))),
+                            mask,
                             _slot: slot,
                         };
                         let _ = opened.send(Ok(connection)).await;
@@ -184,6 +188,8 @@ impl AsyncRead for Connection {
         self.peer.check(context)?;
         let before = buffer.filled().len();
         let read = self.transport.as_mut().poll_read(context, buffer);
+        let new = &mut buffer.filled_mut()[before..];
+        self.mask.take_if(|mask| mask.apply(new).is_none());
         if let Some((missing, deadline)) = &mut self.greeting {
             *missing = missing.saturating_sub(buffer.filled().len() - before);
             if *missing == 0 {

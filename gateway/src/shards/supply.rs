@@ -120,9 +120,11 @@ impl Supply<'_> {
     async fn run(&self, name: Name, unknown: Failure) -> Result<(), Failure> {
         let live = self.shards.live();
         let others = (0..self.shards.count()).filter(|other| *other != self.shard);
-        let (live, away): (Vec<_>, Vec<_>) = others.partition(|other| live.contains(other));
-        // Creation on first use comes after the cluster's own settings, but waits for no outage.
-        if self.copy(&name, live).await?
+        // Creating a topic on first use waits for no outage. Creating a group does, since a copy
+        // with the default settings would break a FIFO group's order for good.
+        let is_group = matches!(name, Name::Group(_));
+        let (first, away): (Vec<_>, Vec<_>) = others.partition(|it| is_group || live.contains(it));
+        if self.copy(&name, first).await?
             || self.create_on_first_use(&name).await?
             || self.copy(&name, away).await?
         {

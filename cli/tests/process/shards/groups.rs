@@ -7,7 +7,7 @@ use halfmq_protocol::rocketmq::{Code, Language};
 use serde_json::json;
 use tonic::Code::{AlreadyExists, InvalidArgument, NotFound};
 
-use super::Cluster;
+use super::{Cluster, assert_held};
 use crate::push::is_fifo;
 use crate::support::groups::{self, assert_fails};
 use crate::support::wire::*;
@@ -111,6 +111,24 @@ async fn a_shard_that_lacks_a_group_gets_its_settings_and_no_others() {
     let updated = groups::create(client, update).await.unwrap();
     assert_eq!((updated.max_attempts, updated.backoff_ms.len()), (9, 18));
     assert_eq!(groups::describe(client).await.unwrap().group, Some(updated));
+}
+
+#[tokio::test]
+async fn a_group_is_not_made_with_the_defaults_while_a_shard_that_may_have_it_is_away() {
+    let (mut cluster, wire) = Cluster::grown_with(groups::settings(true, 0, &[])).await;
+    cluster.fill(1, 1).await;
+    cluster.brokers[0].kill();
+    cluster.await_live(&[1]).await;
+    assert_eq!(wire.assignment().await, Err(Code::HaNotAvailable));
+    let mut waiting = Box::pin(wire.take(1));
+    assert_held(&mut waiting).await;
+    cluster.brokers[0].start().await;
+    assert_eq!(attempts(&waiting.await), ["1#1"]);
+
+    cluster.brokers[0].kill();
+    cluster.await_live(&[1]).await;
+    let broker = Wire::connect(&cluster.brokers[1]).await;
+    assert!(is_fifo(&broker.session(Language::Java).await.0));
 }
 
 #[tokio::test]

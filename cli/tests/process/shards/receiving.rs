@@ -57,6 +57,13 @@ pub(super) async fn poll(
     Ok(batch)
 }
 
+/// A group is not created on first use while a shard is out of reach.
+async fn with_group() -> Cluster {
+    let cluster = Cluster::with_topic(2).await;
+    cluster.nameserver.table(&["group", "create", "g"]).await;
+    cluster
+}
+
 async fn next_batch(node: &Node, batch_size: i32) -> Vec<Delivery> {
     poll(node, "g", batch_size, DEADLINE).await.unwrap()
 }
@@ -102,7 +109,7 @@ async fn each_arrival_on_either_shard_ends_one_waiting_poll() {
 
 #[tokio::test]
 async fn a_dead_shard_holds_up_no_poll_and_its_return_ends_one() {
-    let mut cluster = Cluster::with_topic(2).await;
+    let mut cluster = with_group().await;
     cluster.fill(0, 1).await;
     cluster.fill(1, 1).await;
     cluster.brokers[0].kill();
@@ -121,7 +128,7 @@ async fn a_dead_shard_holds_up_no_poll_and_its_return_ends_one() {
 #[tokio::test]
 async fn a_silent_shard_holds_up_no_poll_and_leases_nothing() {
     const BACKLOG: usize = 8;
-    let mut cluster = Cluster::with_topic(2).await;
+    let mut cluster = with_group().await;
     cluster.fill(0, 1).await;
     cluster.fill(1, BACKLOG).await;
     let proxy = Proxy::listen().await;
@@ -145,7 +152,7 @@ async fn a_silent_shard_holds_up_no_poll_and_leases_nothing() {
 
 #[tokio::test]
 async fn a_poll_waits_while_every_shard_is_away() {
-    let mut cluster = Cluster::with_topic(2).await;
+    let mut cluster = with_group().await;
     cluster.fill(1, 1).await;
     cluster.brokers.iter_mut().for_each(Node::kill);
     cluster.await_live(&[]).await;

@@ -7,6 +7,7 @@ use halfmq_protocol::rocketmq::messaging_service_client::MessagingServiceClient;
 use halfmq_protocol::rocketmq::receive_message_response::Content;
 use halfmq_protocol::rocketmq::telemetry_command::Command;
 use halfmq_protocol::rocketmq::*;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Channel;
 use tonic::{Request, Streaming};
 
@@ -130,7 +131,7 @@ impl Wire {
     }
 
     /// Opens a push consumer's Telemetry stream, which lasts until it is dropped.
-    pub async fn session(&self, language: Language) -> (Settings, Streaming<TelemetryCommand>) {
+    pub async fn session(&self, language: Language) -> (Settings, Stream) {
         let settings = Settings {
             client_type: Some(ClientType::PushConsumer.into()),
             user_agent: Some(Ua {
@@ -144,12 +145,17 @@ impl Wire {
             ..Default::default()
         };
         let (status, command) = (None, Some(Command::Settings(settings)));
+        let closed = CancellationToken::new();
         let outbound = futures::stream::iter([TelemetryCommand { status, command }])
-            .chain(futures::stream::pending());
-        let mut inbound = self
-            .call(outbound, async |api, r| api.telemetry(r).await)
-            .await;
-        (next_settings(&mut inbound).await, inbound)
+            .chain(futures::stream::pending())
+            .take_until(closed.clone().cancelled_owned());
+        let mut stream = Stream {
+            inbound: self
+                .call(outbound, async |api, r| api.telemetry(r).await)
+                .await,
+            _open: closed.drop_guard(),
+        };
+        (stream.next_settings().await, stream)
     }
 
     /// Each entry as `shard-N/queue`.
@@ -315,14 +321,21 @@ impl Wire {
     }
 }
 
-pub async fn next_settings(inbound: &mut Streaming<TelemetryCommand>) -> Settings {
-    let command = within("Settings", inbound.message())
-        .await
-        .unwrap()
-        .unwrap();
-    assert_eq!(code(command.status), Code::Ok);
-    match command.command {
-        Some(Command::Settings(settings)) => settings,
-        other => panic!("expected Settings, but got {other:?}"),
+pub struct Stream {
+    inbound: Streaming<TelemetryCommand>,
+    _open: DropGuard,
+}
+
+impl Stream {
+    pub async fn next_settings(&mut self) -> Settings {
+        let command = within("Settings", self.inbound.message())
+            .await
+            .unwrap()
+            .unwrap();
+        assert_eq!(code(command.status), Code::Ok);
+        match command.command {
+            Some(Command::Settings(settings)) => settings,
+            other => panic!("expected Settings, but got {other:?}"),
+        }
     }
 }

@@ -178,19 +178,34 @@ fn a_repeated_attempt_gives_its_batch_back_and_only_the_first_loss_is_free() {
     assert_eq!(case.until(5000), ["4000 renew c"]);
 }
 
-#[test]
-fn a_new_connection_gives_back_the_last_batch_unless_that_is_known_to_have_arrived() {
-    let reconnected = |attempt, port| Ask {
+fn over_port(port: u16) -> Ask {
+    Ask {
         connection: Some(([127, 0, 0, 1], port).into()),
-        ..ask(attempt)
-    };
+        ..ask(fastrand::u64(1..))
+    }
+}
+
+#[test]
+fn a_reconnection_gives_back_the_last_batch_unless_that_is_known_to_have_arrived() {
     let mut case = Case::holding();
     assert_eq!(case.receive(&ask(1), &["b"]), None);
-    let lost = case.receive(&reconnected(2, 2), &["c", "d"]);
+    case.registry.stream_closed(ID, case.now());
+    let lost = case.receive(&over_port(2), &["c", "d"]);
     assert_eq!(lost, Some((receipts(&["b"]), false)));
     case.registry.forget(ID, &receipts(&["c"]));
-    assert_eq!(case.receive(&reconnected(3, 3), &[]), None);
+    case.registry.stream_opened(ID, case.now());
+    assert_eq!(case.receive(&over_port(3), &[]), None);
     assert_eq!(case.until(5000), ["4000 renew a,d"]);
+}
+
+#[test]
+fn neither_another_connection_nor_another_stream_alone_gives_anything_back() {
+    let mut case = Case::holding();
+    assert_eq!(case.receive(&over_port(2), &["b"]), None);
+    case.registry.stream_closed(ID, case.now());
+    case.registry.stream_opened(ID, case.now());
+    assert_eq!(case.receive(&over_port(2), &[]), None);
+    assert_eq!(case.until(5000), ["4000 renew a,b"]);
 }
 
 #[test]
