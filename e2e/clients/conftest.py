@@ -78,10 +78,10 @@ def start_producer(halfmq, cleanup):
 
 @pytest.fixture
 def start_consumer(halfmq, cleanup):
-    def start(topic, *expression, group="billing", await_duration=1):
+    def start(topic, *expression):
         configuration = ClientConfiguration(halfmq.endpoint, Credentials())
         subscription = {topic: FilterExpression(*expression)}
-        consumer = SimpleConsumer(configuration, group, subscription, await_duration)
+        consumer = SimpleConsumer(configuration, "billing", subscription, await_duration=1)
         consumer.startup()
         cleanup.callback(consumer.shutdown)
         return consumer

@@ -61,9 +61,9 @@ def test_a_bad_message_is_refused_and_not_stored(call, start_producer, start_con
 def test_a_bad_receive_loses_no_message(start_producer, start_consumer):
     start_producer(TOPIC).send(message(TOPIC, "key"))
     consumer = start_consumer(TOPIC)
-    sql = start_consumer(TOPIC, "amount > 1", FilterType.SQL)
+    sql = start_consumer(TOPIC, "amount > > 1", FilterType.SQL)
 
-    assert refusal(sql.receive, 1, 10) == "NOT_IMPLEMENTED"
+    assert refusal(sql.receive, 1, 10) == "ILLEGAL_FILTER_EXPRESSION"
     assert refusal(start_consumer(TOPIC, "a | b").receive, 1, 10) == "ILLEGAL_FILTER_EXPRESSION"
     assert refusal(consumer.receive, 1, 13 * 3600) == "ILLEGAL_INVISIBLE_TIME"
 
@@ -86,18 +86,9 @@ def test_a_decision_needs_both_ids_of_its_half(halfmq, call, start_producer):
 
 
 def test_what_is_not_served_says_so(call):
-    methods = [
-        "QueryAssignment",
-        "ForwardMessageToDeadLetterQueue",
-        "RecallMessage",
-        "PullMessage",
-        "QueryOffset",
-        "GetOffset",
-        "UpdateOffset",
-        "SyncLiteSubscription",
-    ]
+    methods = ["PullMessage", "QueryOffset", "GetOffset", "UpdateOffset", "SyncLiteSubscription"]
     statuses = {method: call(method) for method in methods}
-    for kind in ("FIFO", "DELAY", "LITE", "PRIORITY"):
+    for kind in ("LITE", "PRIORITY"):
         statuses[kind] = send(call, message_type=kind)
 
     codes = {what: Code.Name(status.code) for what, status in statuses.items()}

@@ -16,6 +16,7 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
  * <pre>
  * topic NAME TYPE QUEUES
  * group NAME FIFO MAX_ATTEMPTS BACKOFF_MS...
+ * default-group NAME
  * routed TOPIC
  * </pre>
  */
@@ -52,6 +53,11 @@ public final class Provision {
         CustomizedRetryPolicy backoff = new CustomizedRetryPolicy();
         backoff.setNext(Arrays.stream(words).skip(4).mapToLong(Long::parseLong).toArray());
         group.getGroupRetryPolicy().setCustomizedRetryPolicy(backoff);
+        ADMIN.createAndUpdateSubscriptionGroupConfig(BROKER, group);
+      }
+      case "default-group" -> {
+        SubscriptionGroupConfig group = new SubscriptionGroupConfig();
+        group.setGroupName(words[1]);
         ADMIN.createAndUpdateSubscriptionGroupConfig(BROKER, group);
       }
       case "routed" -> {

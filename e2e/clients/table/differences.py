@@ -96,3 +96,21 @@ class Difference(Enum):
         "One entry, with an id that no message has",
         "A sender needs each message's id to look it up",
     )
+    LATE_ACK = (
+        "An acknowledgement after the invisible time",
+        "Counts, unless a FIFO message has been delivered again",
+        "`INVALID_RECEIPT_HANDLE`",
+        "Work that is done is not done again, also when a failover held up its acknowledgement",
+    )
+    PUSH_POLL = (
+        "A push consumer's long poll",
+        "5 s",
+        "20 s",
+        "Clients wait for it to end before they close and give their messages back",
+    )
+    UNKNOWN_GROUP = (
+        "A consumer of a group that does not exist",
+        "Starts, and creates the group",
+        "Its Telemetry stream ends with gRPC's `INVALID_ARGUMENT`",
+        "Groups are created on first use, unless `autoCreate.groups` is off",
+    )

@@ -17,16 +17,12 @@ MAX_BODY_BYTES = 4 << 20
 # What a scenario can need, and a client.yaml can say that its client lacks.
 FEATURES = {
     "batch": "sends several messages in one request",
-    "change_invisible": "changes the invisible time of one message twice",
+    "change_invisible": "changes a message's invisible time",
     "close_in_retry": "closes a FIFO push consumer while a message awaits its next attempt",
-    "gateway_restart": "goes on pushing after the node that it dialled has restarted",
-    "gzip": "decompresses a body",
     "namespace": "takes a namespace",
     "push": "has a push consumer",
     "recall": "recalls a delayed message",
     "second_decision": "decides one transaction twice",
-    "sql": "subscribes with a SQL filter",
-    "status_codes": "shows the status code of a refused send, receive or commit",
 }
 
 

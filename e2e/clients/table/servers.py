@@ -24,6 +24,8 @@ class Server(Protocol):
     lateness: int
     # How many seconds after its answer a change will outlive a crash.
     save_delay: int
+    # The seconds that are surely left of the lease on a message that was pushed 10 s ago.
+    least_lease: int
     # The user properties that it may add to a message.
     own_properties: set[str]
 
@@ -31,6 +33,8 @@ class Server(Protocol):
 
     def create_group(self, name: str, fifo: bool, attempts: int, backoff: list[int]) -> None:
         """`backoff` is in seconds."""
+
+    def create_default_group(self, name: str) -> None: ...
 
     def await_topic(self, name: str) -> None:
         """Returns once clients may ask for this topic's route."""
@@ -48,6 +52,7 @@ class Halfmq:
     is_upstream = False
     min_poll = min_invisible = lateness = 1
     save_delay = 0
+    least_lease = 20
     own_properties: set[str] = set()
 
     def __init__(self, directory: Path, cleanup: ExitStack) -> None:
@@ -79,6 +84,9 @@ class Halfmq:
         steps = ",".join(f"{seconds}s" for seconds in backoff)
         options = ["--max-attempts", str(attempts), "--backoff", steps] + ["--fifo"] * fifo
         self._deployment.cli("group", "create", name, *options)
+
+    def create_default_group(self, name: str) -> None:
+        self._deployment.cli("group", "create", name)
 
     def await_topic(self, name: str) -> None:
         """A route is there as soon as its topic, or its dead letters' group, is."""
@@ -113,6 +121,7 @@ class Upstream:
     min_invisible = 10
     lateness = 10
     save_delay = 6
+    least_lease = 40
     own_properties = {"__SHARDINGKEY", "__transactionId__", "TRANSACTION_CHECK_TIMES"}
 
     def __init__(self, cleanup: ExitStack) -> None:
@@ -137,6 +146,9 @@ class Upstream:
 
     def create_group(self, name: str, fifo: bool, attempts: int, backoff: list[int]) -> None:
         self._ask("group", name, fifo, attempts, *(seconds * 1000 for seconds in backoff))
+
+    def create_default_group(self, name: str) -> None:
+        self._ask("default-group", name)
 
     def await_topic(self, name: str) -> None:
         # The proxy would remember for 20 s that there was no route.

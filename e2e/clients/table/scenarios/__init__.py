@@ -1,15 +1,16 @@
-"""The rows of the table. Importing a module adds its rows."""
+"""The rows of the table, in its order. Importing a module adds its rows."""
 
-from table.scenarios import (  # noqa: F401
-    delays,
-    fifo,
-    filters,
-    languages,
+# ruff: noqa: F401, I001
+from table.scenarios import (
     messages,
-    push,
-    refusals,
-    restarts,
-    retries,
-    simple,
     transactions,
+    fifo,
+    delays,
+    retries,
+    filters,
+    push,
+    simple,
+    restarts,
+    languages,
+    refusals,
 )

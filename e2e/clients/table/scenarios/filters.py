@@ -32,7 +32,7 @@ def tag_filter(stage: Stage) -> None:
     assert contents(received) == contents(sent[name] for name in ("small", "large", "shipped"))
 
 
-@scenario("sql")
+@scenario()
 def sql_filter(stage: Stage) -> None:
     """SQL selects by properties and tag. A missing property is unknown, also under `NOT`."""
     topic = stage.topic()
@@ -49,7 +49,7 @@ def sql_filter(stage: Stage) -> None:
         assert sorted(names(received)) == selected, expression
 
 
-@scenario("sql", "status_codes")
+@scenario()
 def bad_sql_filter(stage: Stage) -> None:
     """A bad expression is refused, and the group loses no message by it."""
     topic, group = stage.topic(), stage.group()
@@ -63,7 +63,7 @@ def bad_sql_filter(stage: Stage) -> None:
     assert contents(stage.simple(topic, group).drain(1)) == contents([sent])
 
 
-@scenario("push", "sql")
+@scenario("push")
 def push_filters(stage: Stage) -> None:
     """Push consumers filter by tag and by SQL too."""
     topic = stage.topic()

@@ -30,7 +30,7 @@ def largest_body(stage: Stage) -> None:
         large = message(topic, name, body=random.Random(name).randbytes(size))
         sent.append(stage.producer(topic, driver=driver).send(large))
 
-    assert contents(stage.simple(topic).drain(len(sent))) == contents(sent)
+    assert contents(stage.simple(topic, poll=10).drain(len(sent))) == contents(sent)
 
 
 @scenario()

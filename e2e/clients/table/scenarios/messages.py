@@ -38,7 +38,7 @@ def batch(stage: Stage) -> None:
     assert names(received) == names(steps)
 
 
-@scenario("gzip")
+@scenario()
 def gzip_body(stage: Stage) -> None:
     """A body that was sent compressed, by raw gRPC, arrives as the original."""
     topic = stage.topic()

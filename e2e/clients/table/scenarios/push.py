@@ -5,12 +5,14 @@ import time
 from table.clients import LONG_SECONDS
 from table.differences import Difference
 from table.matrix import scenario
-from table.messages import Message, contents, message
+from table.messages import Message, contents, message, names
 from table.stage import Stage
 from table.waiting import until
 
-# halfmq's lease on a pushed message, which it renews while the consumer lives.
-LEASE_SECONDS = 10
+# halfmq's first lease on a pushed message lasts 10 s. Before that ends it is renewed, again and
+# again, for 30 s at a time.
+FIRST_LEASE_SECONDS = 10
+RENEWED_LEASE_SECONDS = 30
 
 
 def hold(_: Message) -> None:
@@ -35,8 +37,7 @@ def push(stage: Stage) -> None:
     until("each consumer to get a message", all_have_a_share)
     until("the group to get every message", lambda: len(shared()) >= len(sent))
     other.await_calls(len(sent))
-    # A message whose acknowledgement did not count would be back by then.
-    time.sleep(LEASE_SECONDS + 2)
+    time.sleep(FIRST_LEASE_SECONDS + 2)
 
     assert contents(shared()) == contents(sent)
     assert contents(other.calls) == contents(sent)
@@ -45,30 +46,36 @@ def push(stage: Stage) -> None:
 
 @scenario("push")
 def slow_listener(stage: Stage) -> None:
-    """A listener keeps its message for 22 s, and then its acknowledgement counts."""
-    topic, group = stage.topic(), stage.group()
-    slow = stage.push(topic, group, hold)
-    sent = stage.producer(topic).send(message(topic, "slow"))
-    slow.await_calls(1)
-    rival = stage.push(topic, group)
+    """A listener keeps its message for 40 s, and then its acknowledgement counts."""
+    topic = stage.topic("fifo")
+    producer, groups = stage.producer(topic), [stage.group(), stage.group(fifo=True)]
+    plain, fifo = (stage.push(topic, group, hold) for group in groups)
+    producer.send(message(topic, "slow", group="订单🧾"))
+    plain.await_calls(1)
+    fifo.await_calls(1)
+    plain_rival, fifo_rival = (stage.push(topic, group) for group in groups)
 
-    time.sleep(2 * LEASE_SECONDS + 2)
-    slow.release("success")
-    time.sleep(LEASE_SECONDS + 2)
+    time.sleep(FIRST_LEASE_SECONDS + RENEWED_LEASE_SECONDS)
+    assert names(plain.calls + plain_rival.calls) == ["slow"]
 
-    assert contents(slow.calls) == contents([sent])
-    assert rival.calls == []
+    # Only an acknowledgement that counts lets the next message through.
+    fifo.release("success")
+    producer.send(message(topic, "next", group="订单🧾"))
+    until("the next message", lambda: "next" in names(fifo.calls + fifo_rival.calls))
+    assert names(fifo.calls + fifo_rival.calls) == ["slow", "next"]
 
 
 @scenario("push")
 def killed_consumer(stage: Stage) -> None:
-    """The messages of a process that is killed go to another consumer, as second attempts."""
+    """The messages of a killed process go to another consumer before their leases end."""
     topic, group, doomed = stage.topic(), stage.group(), stage.spare_driver()
     first, producer = stage.push(topic, group, hold, driver=doomed), stage.producer(topic)
     sent = [producer.send(message(topic, f"event-{n}")) for n in range(4)]
     first.await_calls(len(sent))
     heir = stage.push(topic, group)
+    time.sleep(FIRST_LEASE_SECONDS)
 
+    lease_end = time.time() + stage.server.least_lease
     doomed.kill()
 
     returned = stage.expected(Difference.KILLED_CONSUMER, halfmq=sent, upstream=[])
@@ -76,6 +83,7 @@ def killed_consumer(stage: Stage) -> None:
     time.sleep(stage.server.lateness)
     assert contents(heir.calls) == contents(returned)
     assert [each.attempt for each in heir.calls] == [2] * len(returned)
+    assert all(each.received_at < lease_end for each in heir.calls)
 
 
 @scenario("push")
@@ -103,8 +111,13 @@ def closed_in_retry(stage: Stage) -> None:
     first = stage.push(topic, group, lambda _: "failure")
     sent = stage.producer(topic).send(message(topic, "unfinished", group="订单🧾"))
     first.await_calls(1)
+    heir = stage.push(topic, group)
+    time.sleep(FIRST_LEASE_SECONDS)
+    assert heir.calls == []
 
     # Java says goodbye, and then blocks until the attempt would have been due.
     first.begin_close()
+    lease_end = time.time() + stage.server.least_lease
 
-    assert contents(stage.push(topic, group).await_calls(1)) == contents([sent])
+    assert contents(heir.await_calls(1)) == contents([sent])
+    assert heir.calls[0].received_at < lease_end

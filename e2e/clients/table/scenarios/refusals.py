@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import grpc
 from rocketmq.grpc_protocol import Code
 
 from table.differences import Difference
@@ -15,7 +16,7 @@ TYPE_CONFLICT = "MESSAGE_PROPERTY_CONFLICT_WITH_TYPE"
 SERVER_ERROR = "INTERNAL_SERVER_ERROR"
 
 
-@scenario("status_codes")
+@scenario()
 def refusals(stage: Stage) -> None:
     """The application sees the status code of a refused send or receive, which changes nothing."""
     topic = stage.topic()
@@ -41,7 +42,7 @@ def refusals(stage: Stage) -> None:
 def send_limits(stage: Stage) -> None:
     """Each limit on a message has its status code, and a message at the limit is taken."""
     topic, ordered, raw = stage.topic(), stage.topic("fifo"), stage.raw()
-    plain = message(topic, "plain")
+    plain, elsewhere = message(topic, "plain"), message(stage.topic(), "elsewhere")
 
     def with_properties(count: int) -> str:
         return raw.send(replace(plain, properties={f"p{n}": "v" for n in range(count)}))
@@ -80,7 +81,7 @@ def send_limits(stage: Stage) -> None:
         ),
         "no message": (raw.code("SendMessage"), "MESSAGE_CORRUPTED"),
         "two topics": (
-            raw.code("SendMessage", messages=[wire(plain), wire(replace(plain, topic=ordered))]),
+            raw.code("SendMessage", messages=[wire(plain), wire(elsewhere)]),
             "MESSAGE_CORRUPTED",
         ),
     }
@@ -167,6 +168,20 @@ def receive_limits(stage: Stage) -> None:
     raw.headers = []
     cases["no client id"] = (receive(), "CLIENT_ID_REQUIRED")
     assert_codes(cases)
+
+
+@scenario(raw=True)
+def unknown_group(stage: Stage) -> None:
+    """A consumer can start with a group that nobody has created."""
+    try:
+        stage.raw().introduce(stage.name("group"))
+        code = "OK"
+    except grpc.RpcError as error:
+        code = error.code().name
+
+    assert code == stage.expected(
+        Difference.UNKNOWN_GROUP, halfmq="OK", upstream="INVALID_ARGUMENT"
+    )
 
 
 @scenario(raw=True)

@@ -59,7 +59,7 @@ def broker_restart(stage: Stage) -> None:
     assert {m.name: m.attempt for m in received} == {"retried": 3, "unread": 1, "after": 1}
 
 
-@scenario("push", "gateway_restart", alone=True)
+@scenario("push", alone=True)
 def push_restart(stage: Stage) -> None:
     """A producer and a push consumer carry on after the brokers, and the node they dial, die."""
     topic = stage.topic()

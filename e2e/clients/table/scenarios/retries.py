@@ -69,3 +69,22 @@ def dead_letter_simple(stage: Stage) -> None:
     # The receive that would have been the third attempt moves it.
     assert consumer.poll() == []
     assert_dead_letter(stage, group, poison, upstream_attempt=4)
+
+
+@scenario(raw=True)
+def default_backoff(stage: Stage) -> None:
+    """By default a group has 17 attempts, from 1 s to 2 h apart."""
+    group = stage.name("group")
+    stage.server.create_default_group(group)
+
+    settings = stage.raw().introduce(group, "PUSH_CONSUMER")
+
+    minutes = [*range(1, 11), 20, 30, 60, 120]
+    steps = [step.seconds for step in settings.backoff_policy.customized_backoff.next]
+    assert steps == [1, 5, 10, 30, *(60 * each for each in minutes)]
+    assert settings.backoff_policy.max_attempts == 17
+    assert not settings.subscription.fifo
+    assert settings.subscription.receive_batch_size == 32
+    assert settings.subscription.long_polling_timeout.seconds == stage.expected(
+        Difference.PUSH_POLL, halfmq=5, upstream=20
+    )

@@ -4,9 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from table.clients import LONG_SECONDS
+from table.differences import Difference
 from table.matrix import scenario
 from table.messages import contents, message
-from table.stage import Stage
+from table.stage import Stage, outcome
 
 # Time enough to act on a message that was just received, on a slow machine too.
 AMPLE_SECONDS = 5
@@ -64,3 +65,19 @@ def long_poll(stage: Stage) -> None:
         sent = producer.send(message(topic, "awaited"))
 
         assert contents(poll.result()) == contents([sent])
+
+
+@scenario()
+def late_ack(stage: Stage) -> None:
+    """An acknowledgement after the invisible time still counts."""
+    topic = stage.topic()
+    consumer, short = stage.simple(topic), stage.server.min_invisible
+    sent = stage.producer(topic).send(message(topic, "late"))
+    [first] = consumer.receive(1, short)
+    time.sleep(short + 1)
+
+    assert outcome(lambda: consumer.ack(first)) == stage.expected(
+        Difference.LATE_ACK, halfmq="OK", upstream="INVALID_RECEIPT_HANDLE"
+    )
+    again = stage.expected(Difference.LATE_ACK, halfmq=[], upstream=[sent])
+    assert contents(consumer.drain(len(again))) == contents(again)

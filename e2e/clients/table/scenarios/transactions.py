@@ -71,7 +71,7 @@ def check_elsewhere(stage: Stage) -> None:
     assert contents(stage.simple(topic).drain(1)) == contents([half.message])
 
 
-@scenario("status_codes", "second_decision")
+@scenario("second_decision")
 def second_decision(stage: Stage) -> None:
     """A second commit delivers nothing more, and a commit after a rollback delivers nothing."""
     topic = stage.topic("transaction")

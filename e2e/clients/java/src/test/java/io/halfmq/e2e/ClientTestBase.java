@@ -62,18 +62,13 @@ abstract class ClientTestBase {
   }
 
   SimpleConsumer consumer(String topic) throws ClientException {
-    return consumer(topic, "billing", FilterExpression.SUB_ALL, Duration.ofSeconds(1));
-  }
-
-  SimpleConsumer consumer(String topic, String group, FilterExpression filter, Duration poll)
-      throws ClientException {
     return closeAfterTest(
         PROVIDER
             .newSimpleConsumerBuilder()
             .setClientConfiguration(configuration())
-            .setConsumerGroup(group)
-            .setSubscriptionExpressions(Map.of(topic, filter))
-            .setAwaitDuration(poll)
+            .setConsumerGroup("billing")
+            .setSubscriptionExpressions(Map.of(topic, FilterExpression.SUB_ALL))
+            .setAwaitDuration(Duration.ofSeconds(1))
             .build());
   }
 
@@ -96,13 +91,13 @@ abstract class ClientTestBase {
   }
 
   /** Polls until at least {@code count} messages have come. */
-  static List<MessageView> receive(SimpleConsumer consumer, int count, Duration invisible) {
+  static List<MessageView> receive(SimpleConsumer consumer, int count) {
     List<MessageView> received = new ArrayList<>();
     await(count + " messages")
         .pollDelay(Duration.ZERO)
         .until(
             () -> {
-              received.addAll(consumer.receive(32, invisible));
+              received.addAll(consumer.receive(32, INVISIBLE));
               return received.size() >= count;
             });
     for (MessageView each : received) {
@@ -113,7 +108,7 @@ abstract class ClientTestBase {
 
   /** Receives and acknowledges {@code atLeast} messages, and then more until a poll is empty. */
   static List<MessageView> drain(SimpleConsumer consumer, int atLeast) throws ClientException {
-    List<MessageView> received = receive(consumer, atLeast, INVISIBLE);
+    List<MessageView> received = receive(consumer, atLeast);
     boolean more = !received.isEmpty();
     while (more) {
       more = received.addAll(consumer.receive(32, INVISIBLE));
