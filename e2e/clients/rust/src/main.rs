@@ -9,14 +9,17 @@ use std::sync::Arc;
 use rocketmq::error::ClientError;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::task::block_in_place;
 
 use operations::{Driver, Operation};
 
 /// The crate's own table of codes is private, and its errors give only the name.
 const CODES: &str = include_str!("../../../../protocol/proto/apache/rocketmq/v2/status.proto");
 
+// Here and in `messages`, a large body is slow enough to make the client's other calls time out,
+// so `block_in_place` first hands them to another thread.
 fn write(line: &Value) {
-    println!("{line}");
+    block_in_place(|| println!("{line}"));
 }
 
 fn server_code(error: &anyhow::Error) -> Option<u32> {

@@ -7,6 +7,7 @@ use rocketmq::model::common::{FilterExpression, FilterType};
 use rocketmq::model::message::{Message, MessageBuilder, MessageView};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::task::block_in_place;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "expression", rename_all = "snake_case")]
@@ -39,7 +40,7 @@ impl Outgoing {
     pub fn build(self, in_transaction: bool) -> anyhow::Result<impl Message> {
         let mut builder = MessageBuilder::builder()
             .set_topic(self.topic)
-            .set_body(BASE64_STANDARD.decode(self.body)?)
+            .set_body(block_in_place(|| BASE64_STANDARD.decode(self.body))?)
             .set_keys(self.keys)
             .set_properties(self.properties);
         if let Some(tag) = self.tag {
@@ -63,7 +64,7 @@ pub fn describe(view: &MessageView) -> Value {
     json!({
         "message_id": view.message_id(),
         "topic": view.topic(),
-        "body": BASE64_STANDARD.encode(view.body()),
+        "body": block_in_place(|| BASE64_STANDARD.encode(view.body())),
         "tag": view.tag(),
         "keys": view.keys(),
         "properties": view.properties(),
