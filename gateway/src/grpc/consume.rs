@@ -13,7 +13,7 @@ use halfmq_protocol::rocketmq::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Undelivered;
-use super::caller::Caller;
+use super::caller::{Caller, Dialect};
 use super::compression::make_readable;
 use super::present::present;
 use super::routes::shard_named;
@@ -26,6 +26,7 @@ const DEFAULT_POLL: Duration = Duration::from_secs(20);
 const MAX_POLL: Duration = Duration::from_secs(60);
 /// Left between the end of a poll and the caller's deadline, for the answer to travel.
 const POLL_MARGIN: Duration = Duration::from_millis(500);
+const MAX_POLL_MARGIN: Duration = Duration::from_secs(3);
 const MIN_INVISIBLE: Duration = Duration::from_secs(1);
 /// A push consumer that is refused may ask again within 20 ms, for ever.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
@@ -61,6 +62,14 @@ fn checked(filter: FilterExpression) -> Result<(String, bool), Status> {
     Ok((filter.expression, sql))
 }
 
+fn poll_margin(caller: &Caller) -> Duration {
+    match caller.dialect {
+        // Its deadline equals its poll time, where the others add a request timeout.
+        Dialect::Rust => (caller.patience / 4).clamp(POLL_MARGIN, MAX_POLL_MARGIN),
+        _ => POLL_MARGIN,
+    }
+}
+
 /// The request in the shard API's terms.
 fn translate(
     caller: &Caller,
@@ -78,7 +87,7 @@ fn translate(
     let poll = poll.unwrap_or(Ok(DEFAULT_POLL)).unwrap_or_default();
     let poll = poll
         .min(MAX_POLL)
-        .min(caller.patience.saturating_sub(POLL_MARGIN));
+        .min(caller.patience.saturating_sub(poll_margin(caller)));
     let (filter, sql) = checked(request.filter_expression.take().unwrap_or_default())?;
     Ok(ReceiveRequest {
         topic: readable_topic_name(Some(topic.clone()))?,
