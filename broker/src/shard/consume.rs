@@ -133,11 +133,14 @@ impl Shard {
 
     /// A task of its own, so that no caller can abandon a round between its plan and its apply.
     async fn run_desk(self: Arc<Self>, subscription: Subscription) {
-        let mut polls = Vec::new();
+        let (mut polls, mut spare) = (Vec::new(), None);
         while let Some(wake) = self.consumers.gather(subscription, &mut polls) {
             let next = match self.draining.is_cancelled() {
                 true => Ok(Next::Never),
-                false => self.serve_round(subscription, &mut polls).await,
+                false => {
+                    self.serve_round(subscription, &mut polls, spare.take())
+                        .await
+                }
             };
             let (pause, grace) = match next {
                 Ok(Next::After(pause)) => (pause, Duration::ZERO),
@@ -159,7 +162,7 @@ impl Shard {
             }
             tokio::select! {
                 () = wake.notified(), if grace.is_zero() => {}
-                () = self.consumers.reads.room(), if !grace.is_zero() => {}
+                room = self.consumers.reads.reserve(), if !grace.is_zero() => spare = room,
                 () = tokio::time::sleep(pause) => {}
                 () = self.draining.cancelled() => {}
                 () = self.leader.ended() => {

@@ -10,6 +10,7 @@ use halfmq_filter::Filter;
 use halfmq_protocol::cluster::{Failure, ReceiveRequest};
 use halfmq_protocol::record::Message;
 
+use super::room::Room;
 use crate::shard::failure::OrFail;
 use crate::shard::{Shard, Stored};
 
@@ -107,6 +108,8 @@ pub(super) struct Planner<'a> {
     lines: HashSet<(u16, u64)>,
     passed: usize,
     read_bytes: u64,
+    /// Room that the desk has waited for.
+    spare: Option<Room>,
     plan: Plan,
 }
 
@@ -116,12 +119,14 @@ impl<'a> Planner<'a> {
         shard: &'a Shard,
         subscription: Subscription,
         wants: &[Arc<Want>],
+        spare: Option<Room>,
     ) -> Result<Plan, Failure> {
         let asked = wants.iter().map(|want| want.max_messages).sum::<usize>();
         let due_limit = (asked + SPARE_DUE).min(PASS_BUDGET / ROW_COST);
         let Some(mut planner) = Self::new(shard, subscription, due_limit)? else {
             return Ok(Plan::default());
         };
+        planner.spare = spare;
         for want in wants {
             let share = planner.share(want)?;
             planner.plan.shares.push(share);
@@ -168,6 +173,7 @@ impl<'a> Planner<'a> {
                 lines: HashSet::new(),
                 passed: 0,
                 read_bytes: 0,
+                spare: None,
                 plan: Plan::default(),
             }))
         });
@@ -325,7 +331,7 @@ impl<'a> Planner<'a> {
                 .shard
                 .consumers
                 .reads
-                .try_reserve(candidate.entry.bytes)
+                .try_reserve(candidate.entry.bytes, &mut self.spare)
             else {
                 self.plan.starved = chosen.is_empty();
                 break;

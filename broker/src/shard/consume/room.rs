@@ -19,23 +19,22 @@ impl Default for ReadBudget {
 }
 
 impl ReadBudget {
-    pub fn try_reserve(&self, bytes: u32) -> Option<Room> {
-        let permit = self
-            .0
-            .clone()
-            .try_acquire_many_owned(bytes.min(MESSAGE_BYTES));
-        permit.ok().map(|_permit| Room { _permit })
+    /// Takes from `spare` first.
+    pub fn try_reserve(&self, bytes: u32, spare: &mut Option<Room>) -> Option<Room> {
+        let bytes = bytes.min(MESSAGE_BYTES);
+        let split = spare.as_mut().and_then(|it| it.0.split(bytes as usize));
+        let taken = || self.0.clone().try_acquire_many_owned(bytes).ok();
+        split.or_else(taken).map(Room)
     }
 
-    /// Resolves once any message would fit. Meanwhile smaller ones cannot take the room away.
-    pub async fn room(&self) {
-        drop(self.0.acquire_many(MESSAGE_BYTES).await);
+    /// Waits its turn for room that any message fits. While anyone waits, no other room is free.
+    pub async fn reserve(&self) -> Option<Room> {
+        let permit = self.0.clone().acquire_many_owned(MESSAGE_BYTES);
+        permit.await.ok().map(Room)
     }
 }
 
-pub(super) struct Room {
-    _permit: OwnedSemaphorePermit,
-}
+pub(super) struct Room(OwnedSemaphorePermit);
 
 impl Room {
     /// The room is free again once the body is dropped: when it has been encoded.
@@ -65,14 +64,19 @@ mod tests {
     #[test]
     fn messages_hold_their_size_until_they_are_dropped() {
         let (budget, mut messages) = (ReadBudget::default(), Vec::new());
-        while let Some(room) = budget.try_reserve(1 << 20) {
+        while let Some(room) = budget.try_reserve(1 << 20, &mut None) {
             room.tie_to(messages.push_mut(Message::default()));
             assert!(messages.len() <= 64);
         }
         assert_eq!(messages.len(), 64);
         messages.truncate(60);
-        assert!(budget.room().now_or_never().is_none());
+        let mut waiters = [budget.reserve().boxed(), budget.reserve().boxed()];
+        assert!(waiters.iter_mut().all(|it| it.now_or_never().is_none()));
+
+        // The first in the queue can use its turn, though the second is after the same room.
         messages.pop();
-        assert!(budget.room().now_or_never().is_some());
+        let mut spare = (&mut waiters[0]).now_or_never().unwrap();
+        assert!(budget.try_reserve(1, &mut None).is_none());
+        assert!(budget.try_reserve(MESSAGE_BYTES, &mut spare).is_some());
     }
 }

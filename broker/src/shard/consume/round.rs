@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::Poll;
 use super::plan::{Planner, Share};
+use super::room::Room;
 use crate::shard::Shard;
 use crate::shard::failure::OrFail;
 use crate::shard::ids::Receipt;
@@ -33,6 +34,7 @@ impl Shard {
         self: &Arc<Self>,
         id: Subscription,
         polls: &mut Vec<Poll>,
+        spare: Option<Room>,
     ) -> Result<Next, Failure> {
         match self.next_message(id)? {
             Next::After(Duration::ZERO) => {}
@@ -42,7 +44,7 @@ impl Shard {
         polls.sort_by_key(|poll| poll.want.max_messages == 0);
         let wants = Vec::from_iter(polls.iter().map(|poll| poll.want.clone()));
         let shard = self.clone();
-        let plan = tokio::task::spawn_blocking(move || Planner::plan(&shard, id, &wants));
+        let plan = tokio::task::spawn_blocking(move || Planner::plan(&shard, id, &wants, spare));
         let plan = plan.await.or_fail()??;
 
         let has_moved = !plan.commands.is_empty() || !plan.dead_letters.is_empty();
