@@ -53,7 +53,9 @@ def test_a_check_settles_an_undecided_half(halfmq, start_producer, start_consume
     wait_for("both answers", lambda: outcomes(halfmq, CHECKED_TOPIC) == [1, 1])
 
     for key, half in halves.items():
-        assert contents([checker.checks[key][0].message]) == contents([half.message])
+        asked = checker.checks[key][0].message
+        assert asked.properties.pop("TRANSACTION_CHECK_TIMES") == "1"
+        assert contents([asked]) == contents([half.message])
     received = drain(start_consumer(CHECKED_TOPIC), 1)
     assert contents(received) == contents([halves["committed"].message])
     assert halfmq.transactions("pending") == []

@@ -40,6 +40,7 @@ impl Shard {
             transaction_id: self.ids.transaction(order.transaction),
             topic: order.topic,
             message: Some(message),
+            number: order.number,
         })
     }
 

@@ -22,6 +22,8 @@ pub(super) struct Order {
     pub client_id: String,
     pub topic: String,
     pub transaction: Locator,
+    /// From 1.
+    pub number: u32,
 }
 
 #[derive(Default)]
@@ -161,6 +163,7 @@ impl Roster {
                 client_id: client_id.clone(),
                 topic: topic.to_owned(),
                 transaction,
+                number: u32::from(half.checks) + 1,
             };
             if self.gateways[&gateway].try_send(order).is_ok() {
                 producer.slots.push_back((transaction, now_ms));

@@ -86,8 +86,8 @@ class Difference(Enum):
     )
     ADDED_PROPERTIES = (
         "User properties",
-        "Exactly those that were sent",
-        "Adds `__SHARDINGKEY`, `__transactionId__` and `TRANSACTION_CHECK_TIMES`",
+        "Those that were sent, and in a check `TRANSACTION_CHECK_TIMES`",
+        "Also its own `__SHARDINGKEY` and `__transactionId__`",
         "Messages arrive intact",
     )
     BATCH_REPLY = (

@@ -27,8 +27,8 @@ class Message:
     corrupted: bool = False
     receipt: str | None = None
     received_at: float = 0
-    # The names of the properties that the server has added, which `properties` leaves out.
-    added: set[str] = field(default_factory=set)
+    # The properties that the server has added, which `properties` leaves out.
+    added: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -55,7 +55,7 @@ class Message:
             corrupted=bool(fields.get("corrupted")),
             receipt=fields.get("receipt"),
             received_at=time.time(),
-            added=properties.keys() & server_properties,
+            added={name: properties[name] for name in properties.keys() & server_properties},
         )
 
 

@@ -53,7 +53,7 @@ class Halfmq:
     min_poll = min_invisible = lateness = 1
     save_delay = 0
     least_lease = 20
-    own_properties: set[str] = set()
+    own_properties = {"TRANSACTION_CHECK_TIMES"}
 
     def __init__(self, directory: Path, cleanup: ExitStack) -> None:
         def start(role: str, name: str, **cluster: object) -> Node:

@@ -184,8 +184,12 @@ fn check_command(check: Check) -> Command {
         name: check.topic,
         ..Resource::default()
     };
+    let mut message = present(topic, check.message.unwrap_or_default(), true);
+    // Checkers that were written for upstream give up by this count.
+    let (name, number) = ("TRANSACTION_CHECK_TIMES".into(), check.number.to_string());
+    message.user_properties.insert(name, number);
     Command::RecoverOrphanedTransactionCommand(RecoverOrphanedTransactionCommand {
-        message: Some(present(topic, check.message.unwrap_or_default(), true)),
+        message: Some(message),
         transaction_id: check.transaction_id,
     })
 }

@@ -29,7 +29,7 @@ def fifo_simple(stage: Stage) -> None:
     assert names(received) == ["step-0", "step-1", "step-1", "step-2", "step-3"]
     assert [each.attempt for each in received] == [1, 1, 2, 1, 1]
     assert contents(received) == contents([*sent, sent[1]])
-    assert received[0].added == stage.expected(
+    assert set(received[0].added) == stage.expected(
         Difference.ADDED_PROPERTIES, halfmq=set(), upstream={"__SHARDINGKEY"}
     )
 

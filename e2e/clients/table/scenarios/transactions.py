@@ -49,10 +49,14 @@ def check_back(stage: Stage) -> None:
     until("every answer", lambda: all(asked[name] >= len(answers[name]) for name in answers))
     checked = {half.name: half for half in list(producer.calls)}
     assert contents(checked.values()) == contents(sent.values())
-    assert checked["yes"].added == stage.expected(
-        Difference.ADDED_PROPERTIES,
-        halfmq=set(),
-        upstream={"__transactionId__", "TRANSACTION_CHECK_TIMES"},
+    counts = [
+        half.added["TRANSACTION_CHECK_TIMES"]
+        for half in list(producer.calls)
+        if half.name == "later"
+    ]
+    assert sorted(counts)[:2] == ["1", "2"]
+    assert checked["yes"].added.keys() - {"TRANSACTION_CHECK_TIMES"} == stage.expected(
+        Difference.ADDED_PROPERTIES, halfmq=set(), upstream={"__transactionId__"}
     )
     assert contents(stage.simple(topic).drain(2)) == contents([sent["yes"], sent["later"]])
 

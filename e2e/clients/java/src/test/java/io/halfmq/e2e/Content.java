@@ -3,6 +3,7 @@ package io.halfmq.e2e;
 import java.nio.ByteBuffer;
 import java.util.Collection;
 import java.util.Comparator;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -30,13 +31,16 @@ record Content(
   }
 
   static Content of(MessageView received) {
+    var properties = new HashMap<>(received.getProperties());
+    // A check adds this count, which the scenario table asserts.
+    properties.remove("TRANSACTION_CHECK_TIMES");
     return new Content(
         received.getMessageId().toString(),
         received.getTopic(),
         received.getBody(),
         received.getTag().orElse(null),
         Set.copyOf(received.getKeys()),
-        received.getProperties());
+        properties);
   }
 
   static List<Content> of(Collection<MessageView> received) {
