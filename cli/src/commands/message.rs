@@ -173,7 +173,11 @@ impl<'a> FoundView<'a> {
         Self {
             topic: &found.topic,
             message_id: &message.message_id,
-            state: if found.delayed { "delayed" } else { "visible" },
+            state: match found.delayed {
+                true => "delayed",
+                false if !message.only_for_group.is_empty() => "redriven",
+                false => "visible",
+            },
             shard: found.shard,
             queue: (!found.delayed).then_some(found.queue),
             offset: (!found.delayed).then_some(found.offset),

@@ -31,7 +31,7 @@ pub struct ReceiveArgs {
     /// Stop waiting for more after this long
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration)]
     wait: Duration,
-    /// Leave the messages unacknowledged, so that the group gets them again
+    /// Leave the messages unacknowledged, so that the group gets them again, one attempt on
     #[arg(long)]
     no_ack: bool,
     /// How long the messages stay hidden from the group [default: the wait plus 30s]
@@ -51,8 +51,11 @@ pub async fn run(args: ReceiveArgs) -> anyhow::Result<()> {
             .unwrap_or(args.wait.saturating_add(ACK_MARGIN).min(MAX_INVISIBLE)),
         ..Subscription::new(&args.topic, &args.group)
     };
+    // Past the first lease it would get its own messages again, and spend their attempts.
+    let hold = subscription.invisible / 2;
+    let hold = hold.max(subscription.invisible.saturating_sub(ACK_MARGIN));
     let mut consumer = Consumer::open(&client, subscription).await?;
-    let deliveries = collect(&mut consumer, args.count as usize, args.wait).await?;
+    let deliveries = collect(&mut consumer, args.count as usize, args.wait, hold).await?;
 
     // Printing comes first: what could not be written is not acknowledged.
     let views: Vec<_> = deliveries.iter().map(DeliveryView::from).collect();
@@ -65,14 +68,16 @@ pub async fn run(args: ReceiveArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Waits until `wait` is over, but holds no message for longer than `hold`.
 async fn collect(
     consumer: &mut Consumer,
     count: usize,
     wait: Duration,
+    hold: Duration,
 ) -> anyhow::Result<Vec<Delivery>> {
     let start = Instant::now();
     let mut deliveries: Vec<Delivery> = Vec::new();
-    let mut held_bytes = 0;
+    let (mut held_bytes, mut first) = (0, None::<Instant>);
     while deliveries.len() < count {
         if held_bytes >= MAX_HELD_MIB << 20 {
             output::note(&format!(
@@ -80,11 +85,16 @@ async fn collect(
             ));
             break;
         }
-        let left = wait.saturating_sub(start.elapsed());
+        let hold_left = first.map_or(Duration::MAX, |at| hold.saturating_sub(at.elapsed()));
+        if hold_left.is_zero() {
+            break;
+        }
+        let left = wait.saturating_sub(start.elapsed()).min(hold_left);
         let batch = consumer.receive(count - deliveries.len(), left).await?;
         if batch.is_empty() {
             break;
         }
+        first.get_or_insert_with(Instant::now);
         held_bytes += batch.iter().map(|it| it.body.len()).sum::<usize>();
         deliveries.extend(batch);
     }

@@ -123,6 +123,15 @@ async fn what_is_sent_is_received() {
 }
 
 #[tokio::test]
+async fn receive_does_not_wait_for_its_own_messages_to_return() {
+    let (node, _) = Node::standalone(json!({})).await;
+    node.json(&["send", TOPIC, "once"]).await;
+    let flags = ["--group=g", "--no-ack", "--invisible=4s", "--wait=20s"];
+    let got = node.json(&[&["receive", TOPIC][..], &flags].concat()).await;
+    assert_eq!(column(&got, "attempt"), [1]);
+}
+
+#[tokio::test]
 async fn transactions_are_listed_shown_and_settled() {
     let (node, client) = Node::standalone(json!({})).await;
     let mut ids = Vec::new();

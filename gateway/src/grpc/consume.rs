@@ -16,6 +16,7 @@ use super::Undelivered;
 use super::caller::{Caller, Dialect};
 use super::compression::make_readable;
 use super::present::present;
+use super::retry_policy::time_in_memory;
 use super::routes::shard_named;
 use super::status::{from_failure, group_name, readable_topic_name, status};
 use crate::Gateway;
@@ -191,7 +192,9 @@ impl Receive<'_> {
     ) -> Result<Vec<Delivery>, Status> {
         let (start, mut request) = (Instant::now(), self.request.clone());
         let (topic, group) = (request.topic.clone(), request.group.clone());
+        let settings = self.gateway.shards.last_group_settings(&group);
         let ask = Ask {
+            retry_time: settings.map_or(Duration::ZERO, |group| time_in_memory(&group)),
             source: Arc::new(Source {
                 shard,
                 topic,

@@ -46,6 +46,13 @@ pub(super) fn for_consumer(group: &Group, language: Language) -> RetryPolicy {
     }
 }
 
+/// The most that any client waits, over all its attempts at one message, while it keeps the lease.
+pub(super) fn time_in_memory(group: &Group) -> Duration {
+    let longest_ms = group.backoff_ms.iter().max().filter(|_| group.fifo);
+    let longest = Duration::from_secs(longest_ms.map_or(0, |ms| ms.div_ceil(1000).into()));
+    longest * group.max_attempts.saturating_sub(1)
+}
+
 /// Node.js knows only exponential policies, and takes their seconds for milliseconds. This one
 /// starts at the first step, and has reached the longest by the last.
 fn for_node(steps_ms: &[u64]) -> Strategy {

@@ -14,6 +14,7 @@ use halfmq_protocol::rocketmq::{
     ClientType, Code, Language, Metric, RecoverOrphanedTransactionCommand, Resource, Settings,
     Status, TelemetryCommand,
 };
+use prost::Message as _;
 use tokio::time::{Instant, sleep_until};
 use tonic::Streaming;
 
@@ -33,6 +34,7 @@ const PUSH_POLL: Duration = Duration::from_secs(5);
 /// The Node.js client listens for its Settings only once it has all its routes, and then waits for
 /// minutes if it has missed them. So they are repeated, after pauses that double.
 const REPEAT_PAUSES: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(20);
+const MAX_REPEATED_BYTES: usize = 4096;
 
 struct Repeat {
     settings: Settings,
@@ -41,9 +43,24 @@ struct Repeat {
 }
 
 impl Repeat {
+    /// It keeps none of the lists that the client sent, which it does not read back.
+    fn first(settings: &Settings) -> Option<Box<Self>> {
+        if language_of(settings) != Language::NodeJs {
+            return None;
+        }
+        let mut settings = settings.clone();
+        settings.access_point = None;
+        match &mut settings.pub_sub {
+            Some(PubSub::Publishing(publishing)) => publishing.topics = Vec::new(),
+            Some(PubSub::Subscription(subscription)) => subscription.subscriptions = Vec::new(),
+            None => return None,
+        }
+        let is_small = settings.encoded_len() <= MAX_REPEATED_BYTES;
+        is_small.then(|| Self::after(*REPEAT_PAUSES.start(), &settings))?
+    }
+
     fn after(pause: Duration, settings: &Settings) -> Option<Box<Self>> {
-        let is_needed = language_of(settings) == Language::NodeJs && REPEAT_PAUSES.contains(&pause);
-        is_needed.then(|| {
+        REPEAT_PAUSES.contains(&pause).then(|| {
             Box::new(Self {
                 settings: settings.clone(),
                 pause,
@@ -119,7 +136,7 @@ impl Session {
                 inbound = self.inbound.message() => {
                     if let Some(Command::Settings(settings)) = inbound.ok()??.command {
                         let settings = answer(&self.gateway, &self.stream.client_id, settings).await;
-                        self.repeat = Repeat::after(*REPEAT_PAUSES.start(), &settings);
+                        self.repeat = Repeat::first(&settings);
                         return Some(Command::Settings(settings));
                     }
                 }
@@ -192,4 +209,30 @@ fn check_command(check: Check) -> Command {
         message: Some(message),
         transaction_id: check.transaction_id,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use halfmq_protocol::rocketmq::{Subscription, SubscriptionEntry, Ua};
+
+    use super::*;
+
+    #[test]
+    fn repeated_settings_keep_nothing_large() {
+        let settings = |hostname: String| Settings {
+            user_agent: Some(Ua {
+                language: Language::NodeJs.into(),
+                hostname,
+                ..Ua::default()
+            }),
+            pub_sub: Some(PubSub::Subscription(Subscription {
+                subscriptions: vec![SubscriptionEntry::default(); 10_000],
+                ..Subscription::default()
+            })),
+            ..Settings::default()
+        };
+        let repeat = Repeat::first(&settings("host".into())).unwrap();
+        assert!(repeat.settings.encoded_len() < 20);
+        assert!(Repeat::first(&settings("x".repeat(5000))).is_none());
+    }
 }

@@ -8,7 +8,7 @@ use crate::shards::Leased;
 
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// Travels in the extensions of a receive's response, in case there is no room to send that.
+/// Travels in the extensions of a receive's response, in case that does not reach the client.
 #[derive(Clone)]
 pub(crate) struct Undelivered {
     pub(super) gateway: Arc<Gateway>,
@@ -17,10 +17,13 @@ pub(crate) struct Undelivered {
 }
 
 impl Undelivered {
+    /// A push consumer's leases are not renewed, and run out.
+    pub fn let_lapse(&self) {
+        (self.gateway.push).forget(&self.client, &self.leased.receipts);
+    }
+
     pub async fn give_back(self) {
-        self.gateway
-            .push
-            .forget(&self.client, &self.leased.receipts);
+        self.let_lapse();
         self.gateway
             .shards
             .release(self.leased, true, PATIENCE)

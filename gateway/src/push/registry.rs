@@ -44,6 +44,8 @@ pub struct Ask {
     /// The hash of the attempt id. A client repeats that only if it got no messages.
     pub attempt: Option<u64>,
     pub connection: Option<SocketAddr>,
+    /// How long the client may spend between attempts in its own memory, on top of [`MAX_HOLD`].
+    pub retry_time: Duration,
 }
 
 pub struct Admitted {
@@ -101,7 +103,7 @@ enum Presence {
 
 struct Held {
     source: Arc<Source>,
-    handed: Instant,
+    given_up_at: Instant,
     renew_at: Instant,
 }
 
@@ -190,7 +192,7 @@ impl Client {
         }
         let mut due = Vec::new();
         self.next_renewal = now + RENEWAL_INTERVAL;
-        self.held.retain(|_, held| now < held.handed + MAX_HOLD);
+        self.held.retain(|_, held| now < held.given_up_at);
         for (receipt, held) in &mut self.held {
             if held.renew_at <= now {
                 held.renew_at = now + RENEWAL_INTERVAL;
@@ -301,7 +303,7 @@ impl Registry {
         for receipt in receipts {
             let held = Held {
                 source: ask.source.clone(),
-                handed: now,
+                given_up_at: now + MAX_HOLD + ask.retry_time,
                 renew_at,
             };
             self.receipts += usize::from(client.held.insert(receipt.clone(), held).is_none());

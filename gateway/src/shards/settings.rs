@@ -66,6 +66,11 @@ impl Shards {
         self.groups.update(name, answer)
     }
 
+    /// As a push consumer's latest Settings or assignment found them.
+    pub(crate) fn last_group_settings(&self, name: &str) -> Option<Group> {
+        self.groups.0.lock().get(name).cloned()
+    }
+
     async fn first_answer<T>(&self, request: Kind, patience: Duration) -> Result<T, Failure>
     where
         T: TryFrom<reply::Kind, Error = Failure>,

@@ -73,7 +73,7 @@ def dead_letter_simple(stage: Stage) -> None:
 
 @scenario(raw=True)
 def default_backoff(stage: Stage) -> None:
-    """By default a group has 17 attempts, from 1 s to 2 h apart."""
+    """By default a group has 17 attempts, and back-off steps from 1 s to 2 h."""
     group = stage.name("group")
     stage.server.create_default_group(group)
 

@@ -20,6 +20,7 @@ fn ask(attempt: u64) -> Ask {
         queue: -1,
         attempt: Some(attempt),
         connection: Some(([127, 0, 0, 1], 1).into()),
+        retry_time: Duration::ZERO,
     }
 }
 
@@ -104,17 +105,25 @@ fn a_failed_renewal_is_tried_again_soon() {
 }
 
 #[test]
-fn a_client_without_a_stream_lives_by_its_calls_but_holds_nothing_over_three_hours() {
-    let mut case = Case::new();
-    case.receive(&ask(0), &["a"]);
-    let mut orders = Vec::new();
-    while case.ms < 4 * 3_600_000 {
-        orders.extend(case.until(case.ms + 30_000));
-        case.registry.heard(ID, case.now());
+fn a_client_without_a_stream_lives_by_its_calls_and_holds_for_three_hours_beyond_its_retries() {
+    for (hours, last) in [(0, "10794000 renew a"), (2, "17994000 renew a")] {
+        let (mut case, retry_time) = (Case::new(), Duration::from_hours(hours));
+        case.receive(
+            &Ask {
+                retry_time,
+                ..ask(0)
+            },
+            &["a"],
+        );
+        let mut orders = Vec::new();
+        while case.ms < 6 * 3_600_000 {
+            orders.extend(case.until(case.ms + 30_000));
+            case.registry.heard(ID, case.now());
+        }
+        assert_eq!(orders.len() as u64, (3 + hours) * 360);
+        assert_eq!(orders.last().unwrap(), last);
+        assert_eq!(case.registry.receipts, 0);
     }
-    assert_eq!(orders.len(), 3 * 360);
-    assert_eq!(orders.last().unwrap(), "10794000 renew a");
-    assert_eq!(case.registry.receipts, 0);
 }
 
 #[test]

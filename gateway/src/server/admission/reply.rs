@@ -51,6 +51,7 @@ pub(super) async fn charge(
         }
         return refusal(method, NO_ROOM);
     }
+    reply.undelivered = undelivered;
     reply.charge = Some(Arc::new(Charge {
         _hold: hold,
         transfer: budget.transfer(peer),
@@ -73,6 +74,7 @@ pub(super) fn refusal(method: Method, why: &str) -> Response<Body> {
         data: [framed.into()].into(),
         trailers: Some(HeaderMap::from_iter([(Status::GRPC_STATUS, 0.into())])),
         charge: None,
+        undelivered: None,
     }));
     let grpc = HeaderValue::from_static("application/grpc");
     response.headers_mut().insert(header::CONTENT_TYPE, grpc);
@@ -101,6 +103,16 @@ struct Encoded {
     data: VecDeque<Bytes>,
     trailers: Option<HeaderMap>,
     charge: Option<Arc<Charge>>,
+    undelivered: Option<Undelivered>,
+}
+
+/// Clients act only on a whole reply. One that was cut off must not be renewed for hours.
+impl Drop for Encoded {
+    fn drop(&mut self) {
+        if let (Some(undelivered), Some(_)) = (&self.undelivered, &self.trailers) {
+            undelivered.let_lapse();
+        }
+    }
 }
 
 impl http_body::Body for Encoded {
