@@ -27,7 +27,9 @@ impl Shards {
         patience: Duration,
     ) -> Result<Received, Failure> {
         if self.count() == 1 {
-            return self.call(0, Kind::Receive(request), patience).await;
+            return self
+                .call_supplied(0, Kind::Receive(request), patience)
+                .await;
         }
         let now = Instant::now();
         let poll = Poll {

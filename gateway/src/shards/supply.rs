@@ -76,7 +76,9 @@ impl Shards {
     where
         T: TryFrom<reply::Kind, Error = Failure>,
     {
-        if self.count() == 1 {
+        // A send is spared its copy. The others go on, since a shard that was told of more shards
+        // before this node no longer creates anything by itself.
+        if self.count() == 1 && matches!(request, Kind::Send(_)) {
             return Either::Left(self.call(shard, request, patience));
         }
         let supply = Supply {
