@@ -59,7 +59,6 @@ fn open(path: &Path) -> Result<File> {
 }
 
 fn flip(path: &Path, offset: u64, rng: &mut Rng) -> Result<()> {
-    println!("flipping a bit at {offset} of {}", path.display());
     let (file, mut byte) = (open(path)?, [0]);
     file.read_exact_at(&mut byte, offset)?;
     Ok(file.write_all_at(&[byte[0] ^ (1 << rng.u8(..8))], offset)?)
@@ -76,6 +75,7 @@ impl Damage {
                 }
                 let (path, bytes) = rng.choice(segments).context("the log is empty")?;
                 let offset = rng.u64(bytes / 4..bytes / 2);
+                println!("harming {} at {offset}", path.display());
                 match self {
                     Self::FlipInLog => flip(&path, offset, rng)?,
                     _ => open(&path)?.set_len(offset)?,
@@ -83,7 +83,11 @@ impl Damage {
             }
             Self::FlipInSideFiles => {
                 for (path, bytes) in files(&copy.join("side")) {
-                    flip(&path, bytes - 1, rng)?;
+                    // Every record, as the scrub passes over those that are no longer needed.
+                    // The table before them is under a sixth of the file.
+                    for offset in (bytes / 6..bytes).step_by(MIN_BYTES as usize) {
+                        flip(&path, offset, rng)?;
+                    }
                 }
             }
             Self::ScrambleIndex => {
