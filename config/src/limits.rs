@@ -27,6 +27,10 @@ pub const BACKOFF: RangeInclusive<Duration> = Duration::from_millis(100)..=MAX_I
 pub const MAX_INVISIBLE: Duration = Duration::from_hours(12);
 /// The messages of one receive.
 pub const MAX_BATCH: u32 = 32;
+/// The dead letters that one call redrives.
+pub const MAX_REDRIVEN: u32 = 1000;
+/// The leases that one call renews or releases.
+pub const RECEIPTS_PER_CALL: usize = 1024;
 
 /// `timeout` and `interval`.
 pub const CHECK_DELAY: RangeInclusive<Duration> =

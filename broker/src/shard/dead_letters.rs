@@ -4,6 +4,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use futures::future::join_all;
+use halfmq_config::limits::MAX_REDRIVEN;
 use halfmq_config::names::DEAD_LETTER_PREFIX;
 use halfmq_engine::{Command, Hiding, Lease, QueueEntry, Refusal, TopicId, Unfinished};
 use halfmq_protocol::admin::{RedriveGroupRequest, RedriveGroupResponse};
@@ -18,7 +19,6 @@ use super::receipts::was_current;
 
 const POSTPONE_MS: RangeInclusive<u64> = 5000..=3_600_000;
 const WARN_EVERY_MS: u64 = 60_000;
-const MAX_REDRIVEN: usize = 1000;
 const MAX_REDRIVEN_BYTES: u64 = 8 << 20;
 
 pub(super) fn dead_letter_topic(group: &str) -> String {
@@ -136,12 +136,15 @@ impl Shard {
         let Ok((topic, _)) = self.find_topic(&dead_letter_topic(&request.name)) else {
             return Ok(response);
         };
-        let limit = match request.limit as usize {
+        let limit = match request.limit {
             0 => MAX_REDRIVEN,
             limit => limit.min(MAX_REDRIVEN),
         };
-        let entries =
-            self.first_entries(topic, self.to_redrive(topic, response.until_ms)?, limit)?;
+        let entries = self.first_entries(
+            topic,
+            self.to_redrive(topic, response.until_ms)?,
+            limit as usize,
+        )?;
         let read = self.read(entries.iter().map(|it| it.locator).collect());
         let copies = entries.iter().zip(read.await?).map(|(entry, stored)| {
             let message = stored.map(|stored| stored.message);

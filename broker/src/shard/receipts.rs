@@ -1,6 +1,7 @@
 //! What consumers, and gateways on their behalf, do with the messages that they hold.
 
 use futures::future::join_all;
+use halfmq_config::limits::RECEIPTS_PER_CALL;
 use halfmq_engine::{Applied, Command, Hiding, Lease, Refusal, Unfinished};
 use halfmq_protocol::cluster::{
     AckRequest, ChangeInvisibleRequest, Done, Failure, Fault, ReleaseRequest, RenewRequest, Renewed,
@@ -10,8 +11,6 @@ use halfmq_replication::{Proposal, ProposeError};
 use super::Shard;
 use super::failure::{OrFail, ToFailure};
 use super::ids::Receipt;
-
-const MAX_RECEIPTS: usize = 1024;
 
 /// Whether a command took effect on its lease. That the lease was over is no failure.
 pub(super) fn was_current(outcome: Result<Applied, ProposeError>) -> Result<bool, Failure> {
@@ -89,8 +88,8 @@ impl Shard {
         for_ms: u32,
         why: Hiding,
     ) -> Result<Vec<bool>, Failure> {
-        if receipts.len() > MAX_RECEIPTS {
-            let message = format!("name at most {MAX_RECEIPTS} receipts in a call");
+        if receipts.len() > RECEIPTS_PER_CALL {
+            let message = format!("name at most {RECEIPTS_PER_CALL} receipts in a call");
             return Err(Failure::new(Fault::Invalid, message));
         }
         let hide = async |handle: &String| match self.receipt(topic, group, handle) {

@@ -12,9 +12,6 @@ use self::view::{DescriptionView, GroupView};
 use super::{ClientArgs, time};
 use crate::client::{Client, Error};
 
-/// The most that one call redrives.
-const REDRIVE_STEP: u64 = 1000;
-
 #[derive(clap::Args)]
 pub struct GroupArgs {
     #[command(subcommand)]
@@ -193,7 +190,7 @@ async fn redrive(client: &Client, name: String, limit: u64) -> anyhow::Result<Re
     loop {
         let request = RedriveGroupRequest {
             name: view.name.clone(),
-            limit: (limit - view.redriven).min(REDRIVE_STEP) as u32,
+            limit: (limit - view.redriven).min(limits::MAX_REDRIVEN.into()) as u32,
             until_ms,
         };
         let step = client.admin(request, async |api, r| api.redrive_group(r).await);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
+use halfmq_config::limits::MAX_REDRIVEN;
 use halfmq_config::{names, retry};
 use halfmq_protocol::admin::*;
 use halfmq_protocol::cluster::request::Kind;
@@ -10,8 +11,6 @@ use halfmq_protocol::cluster::{DeleteRequest, Done, Fault};
 use tonic::Status;
 
 use super::{AdminService, PATIENCE, earliest, status};
-
-const MAX_REDRIVEN: u32 = 1000;
 
 fn check_group(name: &str) -> Result<(), Status> {
     names::check_group(name).map_err(Status::invalid_argument)

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use halfmq_config::limits::RECEIPTS_PER_CALL;
 use tokio_util::sync::CancellationToken;
 
 use crate::shards::{Leased, Source};
@@ -32,8 +33,6 @@ const MAX_CLIENTS: usize = 65_536;
 /// At these limits no new poll starts. Those that wait may each still bring a batch.
 const MAX_RECEIPTS: usize = 262_144;
 const MAX_RECEIPTS_PER_CLIENT: usize = 16_384;
-/// The shard's limit for one call.
-const RECEIPTS_PER_CALL: usize = 1024;
 
 /// A push client's receive.
 #[derive(Clone)]
