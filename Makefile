@@ -3,7 +3,7 @@
 # The suites share the processors and the build directory, so they take turns.
 .NOTPARALLEL:
 .PHONY: test test-rust test-faults test-python test-java test-clients test-classic test-alerts test-pods lint lint-rust lint-shell lint-python lint-chart lint-workflows \
-	e2e e2e-clients e2e-classic e2e-console e2e-dashboard e2e-examples e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak fuzz bench bench-pending \
+	e2e e2e-clients e2e-classic e2e-console e2e-dashboard e2e-examples e2e-pods e2e-install e2e-faults e2e-simulation e2e-mutants soak fuzz bench scale \
 	lint-drivers e2e-lint-drivers compare compare-clients compare-classic debug debug-faults static binaries java-classpath \
 	classic-classpaths
 
@@ -139,11 +139,12 @@ compare-clients: $(VENV)/installed
 compare-classic: $(VENV)/installed
 	e2e/with-tools ip -- e2e/classic/compare $(VENV)/bin/python $(PYTEST_ARGS)
 
-bench: static
-	HALFMQ_BIN="$(STATIC_DIR)/halfmq" e2e/bench/compare
+bench:
+	$(STATIC_BUILD) --bin halfmq --bin halfmq-floor
+	HALFMQ_BIN="$(STATIC_DIR)/halfmq" e2e/with-tools ip javac mvn strace -- e2e/bench/compare $(BENCH_ARGS)
 
-bench-pending: static
-	HALFMQ_BIN="$(STATIC_DIR)/halfmq" e2e/bench/pending
+scale: static
+	HALFMQ_BIN="$(STATIC_DIR)/halfmq" e2e/bench/scale $(SCALE_ARGS)
 
 debug:
 	cargo build --workspace --locked --bin halfmq

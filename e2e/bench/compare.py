@@ -1,138 +1,111 @@
 #!/usr/bin/env python3
-"""Measures halfmq, which syncs, beside Apache RocketMQ at its default, which does not.
+"""Measures halfmq beside Apache RocketMQ and the floor, and holds it to its targets.
 
-Both get the same `halfmq bench` load in alternating runs. Needs what `upstream` needs, and
-HALFMQ_BIN set to a release build.
+Needs root, a JDK, Maven, iproute2 and strace, and HALFMQ_BIN set to a release build that has
+`halfmq-floor` beside it. The servers write under TMPDIR. Exits with 1, after the last table, if a
+target was missed or a request failed.
 """
 
 import argparse
 import os
-import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 
-from servers import BenchmarkError, Halfmq, Server, Upstream, progress, run_benchmark
+from comparison import cluster, delivery, footprint, latency, slow_disk, throughput
+from comparison.lab import Lab
+from comparison.options import Options
+from comparison.report import Report
+from servers import HERE, BenchmarkError, halfmq_binary, output_of, progress, run_benchmark
 
-TOPIC = "bench"
-VERIFIED_TOPIC = "bench-verified"
-GROUP = "verifier"
+# Those that consume come late, as upstream goes on working through its acks afterwards.
+SECTIONS: dict[str, Callable[[Lab], None]] = {
+    "transactions": throughput.transactions,
+    "fixed-rate": latency.fixed_rate,
+    "grpc-java": throughput.grpc_java,
+    "classic-java": throughput.classic_java,
+    "remoting": throughput.remoting,
+    "plain": throughput.plain,
+    "memory": footprint.memory,
+    "delivery": delivery.delivery,
+    "start": footprint.start,
+    "lone": latency.lone_producer,
+    "disk-bytes": footprint.disk_bytes,
+    "cluster": cluster.cluster,
+    "slow-disk": slow_disk.slow_disk,
+}
 
-RATE = "Transactions/s"
-P50 = "Latency p50, ms"
-P99 = "Latency p99, ms"
-CPU = "Server CPU per transaction, µs"
-PEAK_RSS = "Peak RSS, MiB"
-ANONYMOUS_RSS = "RSS without mapped files, MiB"
-DECIMALS = {RATE: 0, P50: 1, P99: 1, CPU: 0, PEAK_RSS: 0, ANONYMOUS_RSS: 0}
+# Each has a default, a value for --smoke, a least value and a meaning.
+NUMBERS = {
+    "runs": (3, 1, 1, "measured runs on each server"),
+    "seconds": (5, 1, 1, "length of a run"),
+    "warmup": (2, 0, 0, "seconds of load before halfmq or the floor is measured"),
+    "java_warmup": (10, 0, 0, "the same for each Java client"),
+    "upstream_warmup": (75, 0, 0, "about the same for Apache RocketMQ, whose JVM needs this long"),
+    "producers": (64, 64, 1, "operations in flight"),
+    "connections": (1, 1, 1, "connections that the producers of `halfmq bench` share"),
+    "body_size": (1024, 1024, 1, "bytes in a body"),
+}
 
-Run = dict[str, float]
 
-
-def parse_args() -> argparse.Namespace:
+def parse_args() -> tuple[Options, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default, meaning in [
-        ("--runs", 7, "measured runs on each server"),
-        ("--seconds", 8, "length of a run"),
-        ("--warmup", 10, "seconds of load before halfmq is measured"),
-        ("--upstream-warmup", 75, "the same for Apache RocketMQ, whose JVM needs this long"),
-        ("--producers", 64, "transactions in flight"),
-        ("--connections", 1, "connections that the producers share"),
-        ("--body-size", 1024, "bytes in a body"),
-    ]:
-        parser.add_argument(flag, type=int, default=default, help=f"{meaning} ({default})")
+    parser.add_argument("--only", metavar="A,B", help=f"sections, of: {', '.join(SECTIONS)}")
+    parser.add_argument(
+        "--smoke", action="store_true", help="one cold run of 1 s, to see that everything works"
+    )
+    parser.add_argument(
+        "--slow-upstream",
+        action="store_true",
+        help="include Apache RocketMQ in slow-disk, which takes one more start and warm-up",
+    )
+    flags = {name: f"--{name.replace('_', '-')}" for name in NUMBERS}
+    for name, (default, _, _, meaning) in NUMBERS.items():
+        parser.add_argument(flags[name], type=int, metavar="N", help=f"{meaning} ({default})")
     args = parser.parse_args()
-    if min(vars(args).values()) < 1:
-        parser.error("every value must be at least 1")
-    return args
+
+    numbers: dict[str, int] = {}
+    for name, (default, smoke, least, _) in NUMBERS.items():
+        given = getattr(args, name)
+        numbers[name] = given if given is not None else smoke if args.smoke else default
+        if numbers[name] < least:
+            parser.error(f"{flags[name]} must be at least {least}")
+    chosen = args.only.split(",") if args.only else list(SECTIONS)
+    if unknown := [name for name in chosen if name not in SECTIONS]:
+        parser.error(f"no section is called {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
+    sections = [name for name in SECTIONS if name in chosen]
+    return Options(**numbers, slow_upstream=args.slow_upstream), sections
 
 
-def load(args: argparse.Namespace, topic: str, seconds: int) -> list[str]:
-    return [
-        f"--topic={topic}",
-        f"--producers={args.producers}",
-        f"--connections={args.connections}",
-        f"--body-size={args.body_size}",
-        f"--duration={seconds}s",
-    ]
-
-
-def measure(server: Server, args: argparse.Namespace) -> Run:
-    cpu_before = server.cpu_seconds()
-    report = server.bench(*load(args, TOPIC, args.seconds))
-    cpu_seconds = server.cpu_seconds() - cpu_before
-    progress(
-        f"  {server.name}: {report['transactionsPerSecond']:,.0f}/s, {report['errors']} errors"
-    )
-    if report["errors"] > report["transactions"] / 100:
-        raise BenchmarkError(f"over 1% of requests to {server.name} failed: {report['firstError']}")
-    return {
-        RATE: report["transactionsPerSecond"],
-        P50: report["latencyMs"]["p50"],
-        P99: report["latencyMs"]["p99"],
-        CPU: cpu_seconds / report["transactions"] * 1e6,
-        PEAK_RSS: server.memory_mib("VmHWM"),
-        ANONYMOUS_RSS: server.memory_mib("RssAnon"),
-    }
-
-
-def verify(server: Server, args: argparse.Namespace) -> str:
-    """A run of its own, so that consuming leaves no work behind to disturb a measured one."""
-    report = server.bench(*load(args, VERIFIED_TOPIC, args.seconds), f"--verify-group={GROUP}")
-    found = report["verification"]
-    return f"{found['delivered']:,} of {found['committed']:,}"
-
-
-def summary(values: list[float], decimals: int) -> str:
-    figures = statistics.median(values), min(values), max(values)
-    return "{} ({} to {})".format(*(f"{figure:,.{decimals}f}" for figure in figures))
-
-
-def print_table(rows: list[list[str]]) -> None:
-    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        print(f"| {' | '.join(cells)} |")
-
-
-def compare(args: argparse.Namespace, scratch: Path) -> None:
-    progress("Starting both servers")
-    with Halfmq(scratch / "halfmq") as halfmq, Upstream(scratch / "upstream") as upstream:
-        for topic in TOPIC, VERIFIED_TOPIC:
-            halfmq.client("topic", "create", topic, "--type=transaction")
-            upstream.admin("updateTopic", "-t", topic, "-a", "+message.type=TRANSACTION")
-        halfmq.client("group", "create", GROUP)
-        upstream.admin("updateSubGroup", "-g", GROUP)
-
-        progress(f"Warming up for {args.upstream_warmup + args.warmup} s")
-        upstream.bench(*load(args, TOPIC, args.upstream_warmup))
-        halfmq.bench(*load(args, TOPIC, args.warmup))
-
-        our_runs: list[Run] = []
-        their_runs: list[Run] = []
-        for number in range(1, args.runs + 1):
-            progress(f"Run {number} of {args.runs}")
-            with upstream.paused():
-                our_runs.append(measure(halfmq, args))
-            with halfmq.paused():
-                their_runs.append(measure(upstream, args))
-
-        progress("Checking that committed messages are delivered")
-        delivered = [verify(halfmq, args), verify(upstream, args)]
-
-    rows = [["", Halfmq.name, Upstream.name, "Ratio"]]
-    for figure, decimals in DECIMALS.items():
-        ours = [run[figure] for run in our_runs]
-        theirs = [run[figure] for run in their_runs]
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        rows.append([figure, summary(ours, decimals), summary(theirs, decimals), f"{ratio:.2f}"])
-    rows.append(["Delivered, in one further run", *delivered, ""])
+def compare(options: Options, sections: list[str], scratch: Path) -> None:
+    file_system = output_of(["stat", "--file-system", "--format=%T", str(scratch)]).strip()
+    if file_system in ("tmpfs", "ramfs"):
+        raise BenchmarkError(f"a sync costs nothing in {scratch.parent}; set TMPDIR to a disk")
+    cores = len(os.sched_getaffinity(0))
+    conditions = {**asdict(options), "cores": cores, "binary": halfmq_binary()}
+    report = Report(HERE.parents[1] / time.strftime(".cache/bench/%Y%m%d-%H%M%S.json"), conditions)
     print(
-        f"{args.producers} producers, {args.body_size}-byte bodies, "
-        f"{len(os.sched_getaffinity(0))} cores shared with the load generator.\n"
-        f"Median (lowest to highest) of {args.runs} runs of {args.seconds} s.\n"
+        f"{options.producers} producers, {options.body_size}-byte bodies, "
+        f"{cores} cores shared with the load generator.\n"
+        f"Median (lowest to highest) of {options.runs} alternating runs of {options.seconds} s.",
+        flush=True,
     )
-    print_table(rows)
+    began = time.monotonic()
+    with ExitStack() as stack:
+        lab = Lab(options, report, scratch, stack)
+        for name in sections:
+            progress(f"Section {name}, at {time.monotonic() - began:.0f} s")
+            SECTIONS[name](lab)
+    progress(f"Took {time.monotonic() - began:.0f} s. Saved as {report.path}")
+
+    problems = [f"failed: {it}" for it in report.failures]
+    problems += [f"missed: {it}" for it in report.missed()]
+    if problems:
+        raise BenchmarkError("\n  ".join(["not everything held", *problems]))
 
 
 if __name__ == "__main__":
-    arguments = parse_args()
-    run_benchmark(lambda scratch: compare(arguments, scratch))
+    chosen_options, chosen_sections = parse_args()
+    run_benchmark(lambda scratch: compare(chosen_options, chosen_sections, scratch))

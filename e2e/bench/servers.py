@@ -10,29 +10,36 @@ import tempfile
 import time
 import urllib.request
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, Self
 
 HERE = Path(__file__).resolve().parent
 START_TIMEOUT_S = 300
+STOP_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGTERM
 
 
 class BenchmarkError(Exception):
     """The run cannot be trusted, or missed its target."""
 
 
+def unwind(received: int, _frame: object) -> NoReturn:
+    # A second signal, as make sends, must not cut the cleaning up short.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    sys.exit(128 + received)
+
+
 def run_benchmark(measure: Callable[[Path], None]) -> None:
     """Calls `measure` with a scratch directory, and unwinds it on SIGTERM too."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    for number in STOP_SIGNALS:
+        signal.signal(number, unwind)
     try:
         with tempfile.TemporaryDirectory(prefix="halfmq-bench-") as scratch:
             measure(Path(scratch))
     except BenchmarkError as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
 
 
 def progress(text: str) -> None:
@@ -53,28 +60,43 @@ def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
     return done.stdout
 
 
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        both_nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both_nested else value
+    return result
+
+
 class Server(ABC):
     name: str
+    grpc: str
+    # The address that classic clients start from.
+    nameserver: str
+    # What a client's command must begin with to reach those addresses.
+    entrance: Sequence[str] = ()
 
     @abstractmethod
     def pids(self) -> list[int]: ...
 
-    @abstractmethod
-    def client(self, *args: str) -> str:
-        """Runs a `halfmq` client command against this server, and returns what it printed."""
+    def send_signal(self, number: signal.Signals) -> None:
+        for pid in self.pids():
+            os.kill(pid, number)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Keeps this server's background work and unwritten data out of another's measurement."""
-        pids = self.pids()
         try:
-            for pid in pids:
-                os.kill(pid, signal.SIGSTOP)
+            self.send_signal(signal.SIGSTOP)
             os.sync()
             yield
         finally:
-            for pid in pids:
-                os.kill(pid, signal.SIGCONT)
+            self.send_signal(signal.SIGCONT)
+
+    def client(self, *args: str) -> str:
+        """Runs a `halfmq` client command against this server, and returns what it printed."""
+        endpoint = self.nameserver if "--protocol=remoting" in args else self.grpc
+        return output_of([*self.entrance, halfmq_binary(), *args, "--endpoint", endpoint])
 
     def bench(self, *args: str) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(self.client("bench", *args, "--output", "json"))
@@ -82,11 +104,8 @@ class Server(ABC):
 
     def cpu_seconds(self) -> float:
         """User and system time so far, over all threads."""
-        ticks = 0
-        for pid in self.pids():
-            after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-            ticks += int(after_name[11]) + int(after_name[12])
-        return ticks / os.sysconf("SC_CLK_TCK")
+        # The clock that clock_getcpuclockid(3) gives, which Python does not wrap.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.pids())
 
     def memory_mib(self, field: str) -> float:
         """A field of /proc/PID/status, such as VmHWM, summed over the server's processes."""
@@ -98,31 +117,44 @@ class Server(ABC):
 
 
 class Halfmq(Server):
-    """`halfmq standalone` at its defaults, on free loopback ports."""
+    """A halfmq process on free loopback ports, at its defaults but for `settings`.
+
+    A `launcher` goes before the command, and must become it, so that the process id holds.
+    """
 
     name = "halfmq"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        launcher: Sequence[str] = (),
+        settings: Mapping[str, Any] | None = None,
+        role: str = "standalone",
+    ) -> None:
         directory.mkdir(exist_ok=True)
         config = directory / "config.json"
-        listen = dict.fromkeys(
-            ("grpc", "http", "remotingNameserver", "remotingBroker"), "127.0.0.1:0"
-        )
-        config.write_text(json.dumps({"listen": listen, "log": {"format": "json"}}))
+        ports = "grpc", "http", "cluster", "remotingNameserver", "remotingBroker"
+        defaults = {
+            "dataDir": str(directory / "data"),
+            "listen": dict.fromkeys(ports, "127.0.0.1:0"),
+            "log": {"format": "json"},
+        }
+        config.write_text(json.dumps(merged(defaults, settings or {})))
         self._log = directory / "log"
-        command = [halfmq_binary(), "standalone", "--config", str(config)]
+        command = [*launcher, halfmq_binary(), role, "--config", str(config)]
         with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                [*command, "--data-dir", str(directory / "data")], stderr=log
-            )
+            self._process = subprocess.Popen(command, stderr=log)
 
-    def __enter__(self) -> "Halfmq":
+    def __enter__(self) -> Self:
         try:
             ready = self._await_ready()
         except BaseException:
             self.kill()
             raise
-        self._grpc, self._http = ready["grpc"], ready["http"]
+        self.grpc, self._http = ready["grpc"], ready["http"]
+        # Not every role has these.
+        self.nameserver = ready.get("remoting_nameserver", "")
+        self.cluster = ready.get("cluster", "")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -148,9 +180,6 @@ class Halfmq(Server):
             raise BenchmarkError(f"halfmq has stopped:\n{self._log.read_text()}")
         return [self._process.pid]
 
-    def client(self, *args: str) -> str:
-        return output_of([halfmq_binary(), *args, "--endpoint", self._grpc])
-
     def scrape(self) -> str:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self._http}/metrics", timeout=60) as response:
@@ -163,38 +192,3 @@ class Halfmq(Server):
             if name == series:
                 return float(value)
         raise BenchmarkError(f"halfmq does not export {series}")
-
-
-class Upstream(Server):
-    """A released Apache RocketMQ at its defaults, in a network namespace of its own."""
-
-    name = "Apache RocketMQ"
-
-    def __init__(self, directory: Path) -> None:
-        self._env = {**os.environ, "UPSTREAM_DIR": str(directory)}
-
-    def __enter__(self) -> "Upstream":
-        try:
-            self._script("up")
-        except BaseException:
-            self._script("down")
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._script("down")
-
-    def _script(self, *args: str) -> str:
-        return output_of([str(HERE.parent / "upstream/upstream"), *args], self._env)
-
-    def admin(self, command: str, *args: str) -> None:
-        printed = self._script("admin", command, "-c", "DefaultCluster", *args)
-        # mqadmin exits with 0 when it fails.
-        if "success" not in printed:
-            raise BenchmarkError(f"mqadmin {command} failed:\n{printed}")
-
-    def pids(self) -> list[int]:
-        return [int(pid) for pid in self._script("pids").split()]
-
-    def client(self, *args: str) -> str:
-        return self._script("exec", halfmq_binary(), *args, "--endpoint", "127.0.0.1:8081")
