@@ -3,9 +3,11 @@
 //! A check is ordered, handed to a producer's stream by the gateway that holds it, and only then
 //! logged. A crash in between repeats a check, and never spends one that nobody saw.
 
+mod agenda;
 mod port;
 mod roster;
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use halfmq_replication::Halted;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use self::agenda::Agenda;
 pub use self::port::CheckPort;
 use self::roster::{Audience, Roster};
 pub use self::roster::{SILENCE_FREES_SLOT_MS, SLOTS_PER_PRODUCER};
@@ -31,6 +34,8 @@ const PER_ROUND: usize = 4096;
 
 pub(crate) struct Checker {
     roster: Mutex<Roster>,
+    /// A round holds it throughout, and takes it before any other lock.
+    agenda: Mutex<Agenda>,
     wake: Notify,
 }
 
@@ -38,6 +43,7 @@ impl Checker {
     pub fn new(shards: u32) -> Self {
         Self {
             roster: Mutex::new(Roster::new(shards)),
+            agenda: Mutex::default(),
             wake: Notify::new(),
         }
     }
@@ -84,6 +90,15 @@ pub(crate) fn wait_ms(stage: Stage, settings: &CheckSettings<'_>) -> u64 {
     wait.as_millis() as u64
 }
 
+/// Whether the wait in this stage takes a producer to end it.
+fn ends_in_check(stage: Stage, settings: &CheckSettings<'_>) -> bool {
+    match stage {
+        Stage::Sent | Stage::DueAt => true,
+        Stage::Checked(checks) => checks < settings.max_checks,
+        Stage::Parked | Stage::Conflicted => false,
+    }
+}
+
 fn exhaust(seen: Place, settings: &CheckSettings<'_>) -> Command {
     match settings.on_exhausted {
         OnExhausted::Park => Command::Park { seen },
@@ -123,27 +138,47 @@ impl Shard {
     }
 
     /// Returns the number of checks that it ordered, and the commands to log.
-    fn plan(&self, config: &Config, now_ms: u64) -> Result<(usize, Vec<Command>), Halted> {
-        let lanes: Vec<(Lane, String)> = {
-            let engine = self.leader.engine();
-            let named = |lane: Lane| Some((lane.clone(), engine.topic(lane.topic)?.name.clone()));
-            engine.lanes().filter_map(named).collect()
-        };
+    fn plan(&self, config: &Arc<Config>, now_ms: u64) -> Result<(usize, Vec<Command>), Halted> {
+        let agenda = &mut self.checker.agenda.lock();
+        let lanes = self.lanes_to_look_at(agenda, config, now_ms);
         (self.checker.roster.lock()).share_among(config.cluster.shards);
         self.checker.roster.lock().expire(now_ms);
         let silences = std::mem::take(&mut self.checker.roster.lock().silences);
         for topic in silences {
             self.counters.note_check_result(topic, CheckResult::Silence);
         }
-        let (due, mut commands) = self.gather(&lanes, config, now_ms)?;
+        let (due, mut commands) = self.gather(agenda, &lanes, config, now_ms)?;
         let ordered = self.order(due, &mut commands, now_ms)?;
         Ok((ordered, commands))
     }
 
+    /// Each lane comes with its topic's name.
+    fn lanes_to_look_at(
+        &self,
+        agenda: &mut Agenda,
+        config: &Arc<Config>,
+        now_ms: u64,
+    ) -> Vec<(Lane, String)> {
+        let has_news = std::mem::take(&mut self.checker.roster.lock().has_news);
+        let mut topics = agenda.take(now_ms, has_news);
+        let mut engine = self.leader.engine();
+        // Otherwise they may be the next spell's to hear of.
+        if self.leader.holds() {
+            topics.extend(engine.take_rescheduled());
+        }
+        if agenda.adopt(config) {
+            topics.extend(engine.lanes().map(|lane| lane.topic));
+        }
+        let topics = topics.into_iter().filter_map(|id| engine.topic(id));
+        let lanes = topics.flat_map(|topic| topic.lanes().map(|lane| (lane, topic.name.clone())));
+        lanes.collect()
+    }
+
     /// Returns the transactions that are due for a check, and the commands that end the wait of
-    /// the others. Each lane comes with its topic's name.
+    /// the others. It puts each lane's topic back on the agenda.
     fn gather<'a>(
         &self,
+        agenda: &mut Agenda,
         lanes: &'a [(Lane, String)],
         config: &'a Config,
         now_ms: u64,
@@ -157,16 +192,26 @@ impl Shard {
             let group = Some(first.producer_group.as_str()).filter(|group| !group.is_empty());
             let settings = config.transaction_check.resolve(topic, group);
             let audience = Audience::of(topic, &first.producer_group);
-            let free_slots = self
-                .checker
-                .roster
-                .lock()
-                .free_slots(&audience, topic, now_ms);
+            let free_slots =
+                LazyCell::new(|| (self.checker.roster.lock()).free_slots(&audience, topic, now_ms));
             for (lane, _) in lanes {
+                if ends_in_check(lane.stage, &settings)
+                    && !self.checker.roster.lock().can_ask(&audience, topic)
+                {
+                    agenda.await_producer(lane.topic);
+                    continue;
+                }
                 let wait_ms = wait_ms(lane.stage, &settings);
-                let Some(until_ms) = now_ms.checked_sub(wait_ms) else {
+                let until_ms = now_ms.saturating_sub(wait_ms);
+                let Some(earliest_ms) = self.leader.query(|e| e.earliest_ms(lane, until_ms))?
+                else {
                     continue;
                 };
+                let deadline_ms = earliest_ms.saturating_add(wait_ms);
+                agenda.look_at(lane.topic, deadline_ms);
+                if deadline_ms > now_ms {
+                    continue;
+                }
                 let room = PER_LANE.min(PER_ROUND.saturating_sub(commands.len()));
                 match lane.stage {
                     Stage::Parked | Stage::Conflicted => {
@@ -179,7 +224,7 @@ impl Shard {
                         commands.extend(places.into_iter().map(|seen| exhaust(seen, &settings)));
                     }
                     _ => {
-                        let places = self.overdue(lane, until_ms, free_slots.min(PER_LANE))?;
+                        let places = self.overdue(lane, until_ms, PER_LANE.min(*free_slots))?;
                         due.extend(places.into_iter().map(|place| Due {
                             deadline_ms: place.since_ms + wait_ms,
                             place,

@@ -67,6 +67,20 @@ pub struct Activity {
 }
 
 impl Activity {
+    pub fn merged(&self, other: &Self) -> Self {
+        Self {
+            normal: self.normal.merged(&other.normal),
+            fifo: self.fifo.merged(&other.fifo),
+            delayed: self.delayed.merged(&other.delayed),
+            halves: self.halves.merged(&other.halves),
+            decided_by_producer: self.decided_by_producer + other.decided_by_producer,
+            decided_by_check: self.decided_by_check + other.decided_by_check,
+            decided_by_operator: self.decided_by_operator + other.decided_by_operator,
+            until_commit: self.until_commit.merged(&other.until_commit),
+            until_rollback: self.until_rollback.merged(&other.until_rollback),
+        }
+    }
+
     pub(crate) fn note_decision(&mut self, decision: Decision, decider: Decider, after_ms: u64) {
         *match decider {
             Decider::Producer => &mut self.decided_by_producer,

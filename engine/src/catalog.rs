@@ -15,7 +15,7 @@ use crate::run::Run;
 use crate::schedule::{Listed, Stage};
 use crate::state::{Engine, Step};
 
-pub const MAX_TOPICS: usize = 4096;
+pub const MAX_TOPICS: usize = 16_384;
 pub const MAX_QUEUES: u16 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +148,8 @@ pub(crate) struct Catalog {
     pub topics: BTreeMap<TopicId, Topic>,
     topic_ids: HashMap<String, TopicId>,
     changed: BTreeSet<TopicId>,
+    /// See [`Engine::take_rescheduled`].
+    pub rescheduled: BTreeSet<TopicId>,
 }
 
 impl Catalog {
@@ -263,6 +265,7 @@ impl<K: Kv> Engine<K> {
         topic.deleted = true;
         let name = std::mem::take(&mut topic.name);
         self.catalog.topic_ids.remove(&name);
+        self.catalog.rescheduled.remove(&id);
         self.unsubscribe(|subscription| subscription.topic == id);
         Ok(Applied::Done)
     }

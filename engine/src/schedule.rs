@@ -4,10 +4,12 @@
 //! whatever the policy, so ordering a lane by that event orders it by deadline, and editing a
 //! policy rewrites nothing.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Topic;
 use crate::command::Refusal;
 use crate::ids::{Locator, TopicId};
 use crate::keys::{Key, Table};
@@ -89,16 +91,48 @@ fn listing_prefix(topic: TopicId, state: Listed) -> Key {
     Key::of(Table::Listings).u32(topic.0).bytes(&[state as u8])
 }
 
+impl Topic {
+    /// Those that are not empty, by producer group and stage.
+    pub fn lanes(&self) -> impl Iterator<Item = Lane> {
+        self.lanes.keys().map(|(producer_group, stage)| Lane {
+            topic: self.id,
+            producer_group: producer_group.clone(),
+            stage: *stage,
+        })
+    }
+}
+
 impl<K: Kv> Engine<K> {
     /// The lanes that are not empty.
     pub fn lanes(&self) -> impl Iterator<Item = Lane> {
-        self.topics().flat_map(|topic| {
-            topic.lanes.keys().map(|(producer_group, stage)| Lane {
-                topic: topic.id,
-                producer_group: producer_group.clone(),
-                stage: *stage,
-            })
-        })
+        self.topics().flat_map(Topic::lanes)
+    }
+
+    /// The topics in which a transaction has entered a lane since the last call.
+    pub fn take_rescheduled(&mut self) -> BTreeSet<TopicId> {
+        std::mem::take(&mut self.catalog.rescheduled)
+    }
+
+    /// A time that no place in the lane is before. It is at most `until_ms` only if a place is.
+    pub fn earliest_ms(&mut self, lane: &Lane, until_ms: u64) -> io::Result<Option<u64>> {
+        let topic = self.catalog.topics.get_mut(&lane.topic);
+        let key = (lane.producer_group.clone(), lane.stage);
+        let Some(run) = topic.and_then(|topic| topic.lanes.get_mut(&key)) else {
+            return Ok(None);
+        };
+        let prefix = lane_prefix(lane.topic, &lane.producer_group, lane.stage);
+        if lane.stage == Stage::DueAt {
+            return run.next_ms(&self.kv, prefix, until_ms);
+        }
+        // The other lanes grow only at their ends, so finding the head steps over no deleted row
+        // twice. It is not even read while the run knows that it is later.
+        match run.next_ms(&self.kv, prefix.clone(), 0)? {
+            Some(bound_ms) if bound_ms <= until_ms => {
+                let head = run.scan(&self.kv, prefix, (Position::default(), u64::MAX), 1)?;
+                Ok(head.first().map(|(since_ms, _)| *since_ms))
+            }
+            bound_ms => Ok(bound_ms),
+        }
     }
 
     /// The first `limit` places of a lane whose time is at most `until_ms`, earliest first.
@@ -227,6 +261,9 @@ impl<K: Kv> Engine<K> {
             if run.count == 0 {
                 topic.pending_by_group.remove(group);
             }
+        }
+        if new.place(id).is_some() {
+            self.catalog.rescheduled.insert(new.topic());
         }
         Ok(())
     }

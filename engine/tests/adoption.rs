@@ -76,6 +76,19 @@ fn a_topic_created_again_is_later_even_on_a_slow_clock() {
 }
 
 #[test]
+fn a_shard_takes_topics_up_to_its_limit_and_keeps_them_over_a_restart() {
+    let mut shard = Shard::new();
+    for number in 0..MAX_TOPICS {
+        shard.adopt(&number.to_string(), 1, 500).unwrap();
+    }
+    shard.restart();
+    assert_eq!(shard.engine.topics().count(), 16_384);
+    let (what, limit) = ("topics", MAX_TOPICS);
+    let refusal = shard.adopt("more", 1, 500);
+    assert_eq!(refusal, Err(Refusal::Limit { what, limit }));
+}
+
+#[test]
 fn the_oldest_bar_makes_room() {
     let mut shard = Shard::new();
     for number in (0..=MAX_TOPICS + MAX_GROUPS).rev() {

@@ -116,6 +116,8 @@ pub(super) struct Roster {
     pub logging: Vec<(Locator, Proposal)>,
     /// The topic of each check that has been given up on since the last round.
     pub silences: Vec<TopicId>,
+    /// Whether a producer has come or changed since the last round.
+    pub has_news: bool,
 }
 
 impl Roster {
@@ -173,6 +175,7 @@ impl Roster {
         }
         if !(update.topics.is_empty() && update.producer_groups.is_empty()) {
             producer.streams.insert(gateway, update);
+            self.has_news = true;
         }
         for audience in producer.audiences() {
             let clients = self.by_audience.entry(audience).or_default();

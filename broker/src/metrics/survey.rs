@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use halfmq_config::Config;
-use halfmq_config::names::DEAD_LETTER_PREFIX;
+use halfmq_config::names::{DEAD_LETTER_PREFIX, owning_group};
 use halfmq_engine::{
     Activity, Durations, GroupBacklog, GroupId, Listed, Reader, Spot, Subscription, TopicId, Totals,
 };
@@ -15,14 +15,17 @@ use halfmq_replication::Halted;
 use super::counters::{CheckResults, Consumed};
 use crate::Shard;
 
-/// Further groups share one series for each topic, under a label that no group can have.
+/// Further topics, and a topic's further groups, share series under a name that none can have.
 const OTHERS: &str = "(others)";
+const NAMED_TOPICS_PER_SHARD: usize = 4096;
 const NAMED_PER_TOPIC: usize = 64;
 const NAMED_CONSUMERS_PER_SHARD: usize = 8192;
 const NAMED_PRODUCERS_PER_SHARD: usize = 4096;
 
 pub(super) struct Survey {
     pub topics: Vec<TopicSurvey>,
+    /// With those that have no series of their own.
+    pub topic_count: usize,
     /// Of every group.
     pub dead_letters: Vec<(String, u64)>,
     pub check_delays: Durations,
@@ -68,6 +71,60 @@ pub(super) struct Lag {
     pub expired_unread: u64,
 }
 
+impl TopicSurvey {
+    fn add(&mut self, other: &Self) {
+        self.totals.committed += other.totals.committed;
+        self.totals.rolled_back += other.totals.rolled_back;
+        self.totals.discarded += other.totals.discarded;
+        self.totals.expired += other.totals.expired;
+        self.totals.checks += other.totals.checks;
+        self.totals.contradictions += other.totals.contradictions;
+        // Retries and dead letters are not what producers sent.
+        if owning_group(&other.name).is_none() {
+            self.activity = self.activity.merged(&other.activity);
+        }
+        for (sum, count) in self.check_results.iter_mut().zip(other.check_results) {
+            *sum += count;
+        }
+        self.halves.add(&other.halves);
+        self.without_producer += other.without_producer;
+        self.check_window = self.check_window.max(other.check_window);
+        self.delayed += other.delayed;
+        self.overdue_ms = self.overdue_ms.max(other.overdue_ms);
+        for halves in other.producers.values() {
+            self.producers.entry(OTHERS.into()).or_default().add(halves);
+        }
+        for consumers in other.consumers.values() {
+            (self.consumers.entry(OTHERS.into()).or_default()).add(consumers);
+        }
+    }
+}
+
+impl Halves {
+    fn add(&mut self, other: &Self) {
+        self.oldest_age_ms = self.oldest_age_ms.max(other.oldest_age_ms);
+        for (sum, count) in self.counts.iter_mut().zip(other.counts) {
+            *sum += count;
+        }
+    }
+}
+
+impl Consumers {
+    fn add(&mut self, other: &Self) {
+        self.consumed.messages += other.consumed.messages;
+        self.consumed.bytes += other.consumed.bytes;
+        self.consumed.retries += other.consumed.retries;
+        self.consumed.dead_letters += other.consumed.dead_letters;
+        if let Some(lag) = other.lag {
+            let sum = self.lag.get_or_insert_default();
+            sum.messages += lag.messages;
+            sum.in_flight += lag.in_flight;
+            sum.expired_unread += lag.expired_unread;
+            sum.age_ms = sum.age_ms.max(lag.age_ms);
+        }
+    }
+}
+
 /// How many more pairs of topic and group may have series of their own.
 struct Allowance(usize);
 
@@ -111,20 +168,32 @@ pub(super) fn take(shard: &Shard, config: &Config) -> Result<Survey, Halted> {
         producer_names: Allowance(NAMED_PRODUCERS_PER_SHARD),
         consumer_names: Allowance(NAMED_CONSUMERS_PER_SHARD),
     };
-    let mut topics = Vec::new();
-    for id in ids {
-        topics.extend(surveyor.topic(id)?);
-    }
     let mut dead_letters = HashMap::new();
-    dead_letters.extend(surveyor.groups.into_values().map(|name| (name, 0)));
-    for topic in &topics {
+    dead_letters.extend(surveyor.groups.values().map(|name| (name.clone(), 0)));
+    let (mut topics, mut others, mut topic_count) = (Vec::new(), None, 0);
+    for id in ids {
+        let Some(topic) = surveyor.topic(id)? else {
+            continue;
+        };
+        topic_count += 1;
         let group = topic.name.strip_prefix(DEAD_LETTER_PREFIX);
         if let Some(count) = group.and_then(|group| dead_letters.get_mut(group)) {
             *count = topic.not_redriven;
         }
+        if topics.len() < NAMED_TOPICS_PER_SHARD {
+            topics.push(topic);
+        } else {
+            let sum = others.get_or_insert_with(|| TopicSurvey {
+                name: OTHERS.into(),
+                ..TopicSurvey::default()
+            });
+            sum.add(&topic);
+        }
     }
+    topics.extend(others);
     Ok(Survey {
         topics,
+        topic_count,
         dead_letters: dead_letters.into_iter().collect(),
         check_delays: shard.counters.check_delays(),
     })
@@ -195,11 +264,10 @@ impl Surveyor<'_> {
             let (leader, group) = (&self.shard.leader, &backlog.producer_group);
             let oldest_ms = leader.query(|engine| engine.oldest_pending_ms_of(id, group))?;
             let label = self.producer_names.label(rank, group);
-            let halves = topic.producers.entry(label).or_default();
-            halves.oldest_age_ms = halves.oldest_age_ms.max(self.age_ms(oldest_ms));
-            for (sum, count) in halves.counts.iter_mut().zip(backlog.counts) {
-                *sum += count;
-            }
+            topic.producers.entry(label).or_default().add(&Halves {
+                counts: backlog.counts,
+                oldest_age_ms: self.age_ms(oldest_ms),
+            });
         }
         Ok(())
     }
@@ -225,17 +293,7 @@ impl Surveyor<'_> {
             };
             let label = self.consumer_names.label(rank, name);
             let sum = topic.consumers.entry(label).or_default();
-            sum.consumed.messages += consumed.messages;
-            sum.consumed.bytes += consumed.bytes;
-            sum.consumed.retries += consumed.retries;
-            sum.consumed.dead_letters += consumed.dead_letters;
-            if let Some(lag) = lag {
-                let sum = sum.lag.get_or_insert_default();
-                sum.messages += lag.messages;
-                sum.in_flight += lag.in_flight;
-                sum.expired_unread += lag.expired_unread;
-                sum.age_ms = sum.age_ms.max(lag.age_ms);
-            }
+            sum.add(&Consumers { consumed, lag });
         }
         Ok(())
     }

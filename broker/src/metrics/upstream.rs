@@ -91,7 +91,7 @@ pub(super) fn report(page: &mut Page, survey: &Survey, cluster: &Cluster) {
         ("node_type", "broker"),
         ("node_id", &*broker_name),
     ];
-    page.gauge(TOPICS, &node, survey.topics.len() as f64);
+    page.gauge(TOPICS, &node, survey.topic_count as f64);
     page.gauge(GROUPS, &node, survey.dead_letters.len() as f64);
     for topic in &survey.topics {
         let of_topic = [&node[..], &[("topic", &*topic.name)]].concat();

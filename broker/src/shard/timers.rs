@@ -16,7 +16,7 @@ use super::failure::{OrFail, ToFailure};
 const MAX_SLEEP_MS: u64 = 1000;
 const RETRY_MS: u64 = 100;
 /// Their commands may share an entry, which is applied without a pause.
-const TOPICS_PER_PASS: usize = 8;
+const TOPICS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Alarm {
@@ -43,12 +43,12 @@ impl Shard {
             if first_ms > now_ms {
                 return Ok(first_ms);
             }
-            let due = next
-                .into_iter()
-                .take(TOPICS_PER_PASS)
-                .filter(|(_, due_ms)| *due_ms <= now_ms);
-            let fired = due.map(|(topic, _)| self.leader.propose(&Command::Fire { topic }));
-            try_join_all(fired).await.or_fail()?;
+            // A look reads every topic that is due, so all of them fire before the next.
+            next.retain(|(_, due_ms)| *due_ms <= now_ms);
+            for due in next.chunks(TOPICS_AT_ONCE) {
+                let fire = |&(topic, _): &_| self.leader.propose(&Command::Fire { topic });
+                try_join_all(due.iter().map(fire)).await.or_fail()?;
+            }
         }
     }
 

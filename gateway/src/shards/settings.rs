@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 
 use super::Shards;
 
-/// As many as a shard can have.
-const MAX_REMEMBERED: usize = 4096;
+/// As many topics as a shard can have.
+const MAX_REMEMBERED: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Remembered<T>(Mutex<HashMap<String, T>>);

@@ -1,3 +1,4 @@
+use futures::future::join_all;
 use serde_json::json;
 
 use super::Scrape;
@@ -43,6 +44,29 @@ async fn groups_beyond_a_topics_64_share_one_series() {
     let of_node =
         |it: &&str| !it.starts_with('#') && !it.contains("topic=") && !it.contains("group=");
     assert!(scrape.0.lines().filter(of_node).count() < 500);
+}
+
+#[tokio::test]
+async fn topics_beyond_4096_share_one_series() {
+    let settings = json!({"transactionCheck": {"timeout": "1h"}});
+    let (node, client) = Node::standalone(settings).await;
+    let names = Vec::from_iter((0..4096).map(|number| format!("t{number}")));
+    for names in names.chunks(128) {
+        join_all(names.iter().map(|name| admin::create_topic(&client, name))).await;
+    }
+    let mut classic = Classic::to_broker(&node).await;
+    for topic in ["t0", "late", "later", "later"] {
+        classic.ok(half(topic, 0, "x")).await;
+    }
+
+    let scrape = Scrape::of(&node).await;
+    let counts = "
+        half_messages_pending topic=t0 1
+        half_messages_pending topic=(others) 3
+        messages_in_total topic=(others) type=transaction 3
+        producer_group_half_messages topic=(others) producer_group=(others) state=pending 3";
+    scrape.assert("halfmq_", "", counts);
+    assert_eq!(scrape.all("halfmq_half_messages_pending", "").len(), 4097);
 }
 
 #[tokio::test]
