@@ -62,7 +62,6 @@ impl Command {
                 builder.worker_threads((cores - 1).max(1));
                 builder
             }
-            Self::Client(command) => command.runtime(),
             _ => runtime::Builder::new_current_thread(),
         }
     }

@@ -1,98 +1,94 @@
-//! `halfmq bench`: a closed-loop load of transactions. It uses only `apache.rocketmq.v2`, so the
-//! same command measures Apache RocketMQ.
+//! `halfmq bench`: a load generator. It uses only RocketMQ's public protocols, so the same command
+//! measures Apache RocketMQ.
+//!
+//! It often shares a machine with the server, so it has lean clients of its own, in [`grpc`] and
+//! [`remoting`]. A [`Fleet`] of them works through one [`round`] to warm up, one to be measured,
+//! and one to verify.
 
-mod load;
+mod alarm;
+mod args;
+mod fleet;
+mod grpc;
+mod job;
+mod ledger;
+mod messages;
+mod net;
+mod outcome;
+mod pacer;
+mod remoting;
 mod report;
-mod verify;
+mod rota;
+mod round;
+mod tally;
+mod worker;
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
-use clap::value_parser;
+use anyhow::{Context, bail, ensure};
 
-use self::load::{Extent, Ids, Load};
+pub use self::args::BenchArgs;
+use self::args::{Protocol, Workload};
+use self::fleet::{Client, Fleet};
+use self::job::Job;
+use self::ledger::Verification;
 use self::report::Report;
-use crate::client::Subscription;
-use crate::commands::{ClientArgs, duration};
+use self::round::Extent;
+use crate::output;
 
-#[derive(clap::Args)]
-pub struct BenchArgs {
-    /// The topic to send to; use one that nothing else does
-    #[arg(long, default_value = "bench")]
-    topic: String,
-    /// Transactions in flight; each producer starts its next when the last has ended
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..=4096))]
-    producers: u16,
-    /// Connections that the producers share, each a client of its own
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=256))]
-    connections: u16,
-    /// The size of each body, in bytes or with KiB or MiB
-    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = size)]
-    body_size: usize,
-    /// Give each message one key: this text and its number, counted from 0
-    #[arg(long, value_name = "TEXT")]
-    key_prefix: Option<String>,
-    /// How long to measure
-    #[arg(long, default_value = "10s", value_parser = duration)]
-    duration: Duration,
-    /// Measure this many successful transactions, instead of a duration
-    #[arg(long, value_name = "N", conflicts_with = "duration", value_parser = value_parser!(u64).range(1..))]
-    count: Option<u64>,
-    /// How long to send before measuring
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
-    warmup: Duration,
-    /// Afterwards, consume as this group and fail unless every committed message arrives
-    #[arg(long, value_name = "GROUP")]
-    verify_group: Option<String>,
-    /// Send halves only and take no checks, to build a backlog
-    #[arg(long, conflicts_with = "verify_group")]
-    undecided: bool,
-    #[command(flatten)]
-    pub client: ClientArgs,
-}
-
-impl BenchArgs {
-    /// Threads that share a connection spend more CPU on its lock than they gain.
-    pub fn threads(&self) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        usize::from(self.connections).min(cores)
-    }
-}
+/// Consumers' requests in flight while they verify.
+const VERIFIERS: usize = 32;
+/// A server hands out as many of them as it allows.
+const VERIFIED_PER_PULL: u32 = 256;
 
 pub async fn run(args: BenchArgs) -> anyhow::Result<()> {
-    ensure!(
-        args.connections <= args.producers,
-        "{} connections are more than {} producers can use; lower --connections",
-        args.connections,
-        args.producers
-    );
-    ensure!(!args.duration.is_zero(), "--duration must be over 0s");
-
-    let ids = Ids::new();
-    let load = Load::connect(&args, ids).await?;
-    let mut committed = Vec::new();
-    if !args.warmup.is_zero() {
-        committed = load.drive(Extent::Duration(args.warmup)).await?.committed;
+    args.check()?;
+    let job = Job::new(&args)?;
+    net::raise_open_file_limit();
+    match (args.protocol, args.workload) {
+        (Protocol::Grpc, Workload::Receive) => {
+            measure::<grpc::Consumer, grpc::Consumer>(&args, job).await
+        }
+        (Protocol::Grpc, _) => measure::<grpc::Producer, grpc::Consumer>(&args, job).await,
+        (Protocol::Remoting, Workload::Receive) => {
+            measure::<remoting::Consumer, remoting::Consumer>(&args, job).await
+        }
+        (Protocol::Remoting, _) => {
+            measure::<remoting::Producer, remoting::Consumer>(&args, job).await
+        }
     }
-    let extent = args
-        .count
-        .map_or(Extent::Duration(args.duration), Extent::Count);
-    let mut tally = load.drive(extent).await?;
-    committed.append(&mut tally.committed);
-    let checks = load.close().await;
+}
 
+async fn measure<Load: Client, Verifier: Client>(args: &BenchArgs, job: Job) -> anyhow::Result<()> {
+    let job = Arc::new(job);
+    let fleet = Fleet::<Load>::open(job.clone()).await?;
+    if args.warmup > Duration::ZERO {
+        round::run(&fleet, Extent::Duration(args.warmup), "warming up").await?;
+    }
+    let extent = (args.count).map_or(Extent::Duration(args.duration), Extent::Count);
+    let measured = round::run(&fleet, extent, "measuring").await?;
+    // The producers stay meanwhile, as a one-way commit that was lost takes a check to repair.
     let verification = match &args.verify_group {
         Some(group) => {
-            let subscription = Subscription::new(&args.topic, group);
-            Some(verify::run(&args.client, subscription, ids, committed).await?)
+            let verified = verify::<Verifier>(&job, args.protocol, group).await;
+            Some(verified.context("cannot consume to verify")?)
         }
         None => None,
     };
-    let report = Report::new(&args, &tally, checks, verification);
+    if let Err(failure) = fleet.close().await {
+        output::note(&format!(
+            "warning: the clients did not leave cleanly: {failure}"
+        ));
+    }
+
+    let checks = job.messages.checks.load(Relaxed);
+    let report = Report::new(args, &measured, checks, verification);
     args.client.output.one(&report, report.fields())?;
 
-    if let (0, Some(error)) = (tally.latency_us.len(), &tally.first_error) {
-        bail!("no transaction succeeded: {error}");
+    let tally = measured.tally;
+    if let (0, Some(error)) = (tally.completed, tally.first_failure()) {
+        bail!("nothing succeeded: {error}");
     }
     if let Some(found) = verification {
         ensure!(
@@ -105,14 +101,36 @@ pub async fn run(args: BenchArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
-    let (number, unit) = [("KiB", 1 << 10), ("MiB", 1 << 20)]
-        .into_iter()
-        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))
-        .unwrap_or((text, 1));
-    let bytes = number.parse::<usize>().ok();
-    bytes
-        .and_then(|number| number.checked_mul(unit))
-        .filter(|bytes| (1..=4 << 20).contains(bytes))
-        .ok_or("write a size from 1 to 4MiB, such as 512 or 16KiB")
+/// Consumes what a run committed, since an OK is only the server's word.
+async fn verify<C: Client>(
+    job: &Job,
+    protocol: Protocol,
+    group: &str,
+) -> anyhow::Result<Verification> {
+    let ledger = job.messages.ledger.as_ref().expect("it was asked for");
+    if ledger.is_settled() {
+        return Ok(ledger.verification());
+    }
+    let verifiers = Job {
+        workload: Workload::Receive,
+        group: group.to_owned(),
+        workers: VERIFIERS,
+        connections: 1,
+        batch: match protocol {
+            Protocol::Grpc => crate::client::MAX_BATCH as u32,
+            Protocol::Remoting => VERIFIED_PER_PULL,
+        },
+        acks_in_batches: true,
+        rate: None,
+        ..job.clone()
+    };
+    let fleet = Fleet::<C>::open(Arc::new(verifiers)).await?;
+    let tally = round::run(&fleet, Extent::AllDelivered, "verifying")
+        .await?
+        .tally;
+    if let (false, Some(error)) = (ledger.is_settled(), tally.first_error) {
+        output::note(&format!("warning: a verifying consumer failed: {error}"));
+    }
+    fleet.close().await?;
+    Ok(ledger.verification())
 }

@@ -15,7 +15,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn uri(&self) -> Uri {
+    pub(crate) fn uri(&self) -> Uri {
         self.uri.clone()
     }
 
@@ -27,7 +27,7 @@ impl Endpoint {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 
-    pub(super) fn to_wire(&self) -> Endpoints {
+    pub(crate) fn to_wire(&self) -> Endpoints {
         let scheme = match self.host.parse() {
             Ok(IpAddr::V4(_)) => AddressScheme::IPv4,
             Ok(IpAddr::V6(_)) => AddressScheme::IPv6,

@@ -57,7 +57,7 @@ impl Error {
         }
     }
 
-    pub(super) fn unreachable(
+    pub(crate) fn unreachable(
         endpoint: &Endpoint,
         error: &(dyn std::error::Error + 'static),
     ) -> Self {
@@ -70,14 +70,14 @@ impl Error {
         }
     }
 
-    pub(super) fn no_answer(endpoint: &Endpoint, cause: &str) -> Self {
+    pub(crate) fn no_answer(endpoint: &Endpoint, cause: &str) -> Self {
         Self::NoAnswer {
             endpoint: endpoint.to_string(),
             cause: cause.to_owned(),
         }
     }
 
-    pub(super) fn from_status(endpoint: &Endpoint, status: &tonic::Status) -> Self {
+    pub(crate) fn from_status(endpoint: &Endpoint, status: &tonic::Status) -> Self {
         // Only a status that was made on this side of the connection has a source.
         match (status.source(), status.code()) {
             (Some(source), _) => Self::no_answer(endpoint, &root_cause(source)),

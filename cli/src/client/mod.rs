@@ -8,7 +8,7 @@ mod consumer;
 mod endpoint;
 mod error;
 mod message;
-mod session;
+pub(crate) mod session;
 mod signed;
 mod tls;
 
@@ -21,7 +21,7 @@ use halfmq_protocol::rocketmq::{
     Code, EndTransactionRequest, MessageQueue, QueryRouteRequest, RecallMessageRequest, Resource,
     SendMessageRequest, Status, TransactionResolution, TransactionSource,
 };
-use tonic::metadata::{Ascii, MetadataValue};
+use tonic::metadata::{Ascii, MetadataMap, MetadataValue};
 use tonic::transport::Channel;
 use tonic::{Request, Response};
 
@@ -33,10 +33,10 @@ pub use self::session::Session;
 pub use self::signed::{Credentials, Signed};
 pub use self::tls::Tls;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for the largest body with its properties, and for a full page of a listing.
-const MAX_REPLY_BYTES: usize = 64 << 20;
+pub(crate) const MAX_REPLY_BYTES: usize = 64 << 20;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -73,11 +73,10 @@ impl Client {
             None => builder.connect().await,
         };
         let channel = channel.map_err(|error| Error::unreachable(endpoint, &error))?;
-        let id = format!("halfmq-cli@{:016x}", fastrand::u64(..));
         Ok(Self {
             endpoint: endpoint.clone(),
             channel,
-            id: id.parse().expect("the id is printable ASCII"),
+            id: new_id(),
             credentials: access.credentials.clone().map(Arc::new),
             signature: access.credentials.as_ref().map(Credentials::headers),
         })
@@ -198,17 +197,7 @@ impl Client {
 
     fn request_without_deadline<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        let headers = request.metadata_mut();
-        headers.insert("x-mq-client-id", self.id.clone());
-        headers.insert("x-mq-language", MetadataValue::from_static("RUST"));
-        headers.insert("x-mq-protocol", MetadataValue::from_static("v2"));
-        headers.insert(
-            "x-mq-client-version",
-            MetadataValue::from_static(env!("CARGO_PKG_VERSION")),
-        );
-        for (name, value) in self.signature.iter().flatten() {
-            headers.insert(*name, value.clone());
-        }
+        identify(request.metadata_mut(), &self.id, self.signature.as_ref());
         request
     }
 
@@ -231,7 +220,30 @@ impl Client {
     }
 }
 
-fn resource(name: &str) -> Option<Resource> {
+pub(crate) fn new_id() -> MetadataValue<Ascii> {
+    let id = format!("halfmq-cli@{:016x}", fastrand::u64(..));
+    id.parse().expect("the id is printable ASCII")
+}
+
+/// Adds the headers that every messaging call has.
+pub(crate) fn identify(
+    headers: &mut MetadataMap,
+    client_id: &MetadataValue<Ascii>,
+    signature: Option<&[(&'static str, MetadataValue<Ascii>); 2]>,
+) {
+    headers.insert("x-mq-client-id", client_id.clone());
+    headers.insert("x-mq-language", MetadataValue::from_static("RUST"));
+    headers.insert("x-mq-protocol", MetadataValue::from_static("v2"));
+    headers.insert(
+        "x-mq-client-version",
+        MetadataValue::from_static(env!("CARGO_PKG_VERSION")),
+    );
+    for (name, value) in signature.into_iter().flatten() {
+        headers.insert(*name, value.clone());
+    }
+}
+
+pub(crate) fn resource(name: &str) -> Option<Resource> {
     Some(Resource {
         name: name.to_owned(),
         ..Default::default()
@@ -239,7 +251,7 @@ fn resource(name: &str) -> Option<Resource> {
 }
 
 /// The messaging API reports results in a field of the reply, with the gRPC status left OK.
-fn accepted(status: Option<Status>) -> Result<()> {
+pub(crate) fn accepted(status: Option<Status>) -> Result<()> {
     let status = status.ok_or(Error::Malformed("a reply with no status"))?;
     match status.code() {
         Code::Ok => Ok(()),
@@ -254,6 +266,6 @@ fn accepted(status: Option<Status>) -> Result<()> {
     }
 }
 
-fn wire_duration(duration: Duration) -> Option<prost_types::Duration> {
+pub(crate) fn wire_duration(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }

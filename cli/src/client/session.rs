@@ -14,9 +14,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
-use super::{Check, Client, Error, REQUEST_TIMEOUT, Result, accepted, resource, wire_duration};
+use super::{
+    Check, Client, Endpoint, Error, REQUEST_TIMEOUT, Result, accepted, resource, wire_duration,
+};
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// Far more than a broker leaves unanswered. Any beyond it meet silence, and are repeated.
 const MAX_EARLY_CHECKS: usize = 4096;
 
@@ -35,44 +37,20 @@ pub struct Session {
 impl Session {
     /// Announces a producer of `topics`, which the broker may then ask about their halves.
     pub async fn producer(client: &Client, topics: &[&str]) -> Result<Self> {
-        let publishing = Publishing {
-            topics: topics.iter().filter_map(|topic| resource(topic)).collect(),
-            validate_message_type: true,
-            ..Default::default()
-        };
-        Self::open(client, PubSub::Publishing(publishing)).await
+        Self::open(client, publishing(topics.iter().copied())).await
     }
 
     pub(super) async fn open(client: &Client, role: PubSub) -> Result<Self> {
-        let (client_type, group) = match &role {
-            PubSub::Publishing(_) => (ClientType::Producer, None),
-            PubSub::Subscription(it) => (ClientType::SimpleConsumer, it.group.clone()),
-        };
-        let settings = Settings {
-            client_type: Some(client_type.into()),
-            access_point: Some(client.endpoint.to_wire()),
-            request_timeout: wire_duration(REQUEST_TIMEOUT),
-            user_agent: Some(Ua {
-                language: Language::Rust.into(),
-                version: env!("CARGO_PKG_VERSION").to_owned(),
-                platform: std::env::consts::OS.to_owned(),
-                ..Default::default()
-            }),
-            pub_sub: Some(role),
-            ..Default::default()
-        };
+        let heartbeat = heartbeat(&role);
+        let settings = settings(&client.endpoint, role);
         let dropped = CancellationToken::new();
         let outbound = dropped.clone().drop_guard();
         let (commands, early_checks) = client
             .within(REQUEST_TIMEOUT, handshake(client, settings, dropped))
             .await?;
-        let heartbeat = HeartbeatRequest {
-            group: group.clone(),
-            client_type: client_type.into(),
-        };
         Ok(Self {
             client: client.clone(),
-            group,
+            group: heartbeat.group.clone(),
             commands,
             early_checks,
             _heartbeats: AbortOnDropHandle::new(tokio::spawn(beat(client.clone(), heartbeat))),
@@ -109,17 +87,53 @@ impl Session {
     }
 }
 
-async fn handshake(
-    client: &Client,
-    settings: Settings,
-    dropped: CancellationToken,
-) -> Result<(Streaming<TelemetryCommand>, VecDeque<Check>)> {
-    let first = TelemetryCommand {
+pub(crate) fn publishing<'a>(topics: impl Iterator<Item = &'a str>) -> PubSub {
+    PubSub::Publishing(Publishing {
+        topics: topics.filter_map(resource).collect(),
+        validate_message_type: true,
+        ..Default::default()
+    })
+}
+
+pub(crate) fn heartbeat(role: &PubSub) -> HeartbeatRequest {
+    let (client_type, group) = match role {
+        PubSub::Publishing(_) => (ClientType::Producer, None),
+        PubSub::Subscription(it) => (ClientType::SimpleConsumer, it.group.clone()),
+    };
+    HeartbeatRequest {
+        group,
+        client_type: client_type.into(),
+    }
+}
+
+/// The command that opens a session.
+pub(crate) fn settings(endpoint: &Endpoint, role: PubSub) -> TelemetryCommand {
+    let settings = Settings {
+        client_type: Some(heartbeat(&role).client_type),
+        access_point: Some(endpoint.to_wire()),
+        request_timeout: wire_duration(REQUEST_TIMEOUT),
+        user_agent: Some(Ua {
+            language: Language::Rust.into(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            platform: std::env::consts::OS.to_owned(),
+            ..Default::default()
+        }),
+        pub_sub: Some(role),
+        ..Default::default()
+    };
+    TelemetryCommand {
         status: None,
         command: Some(Command::Settings(settings)),
-    };
+    }
+}
+
+async fn handshake(
+    client: &Client,
+    settings: TelemetryCommand,
+    dropped: CancellationToken,
+) -> Result<(Streaming<TelemetryCommand>, VecDeque<Check>)> {
     // The server takes the end of our side for the end of the session.
-    let outbound = stream::iter([first]).chain(stream::pending());
+    let outbound = stream::iter([settings]).chain(stream::pending());
     let outbound = outbound.take_until(dropped.cancelled_owned());
     let request = client.request_without_deadline(outbound);
     let mut commands = client.reply(client.messaging().telemetry(request)).await?;

@@ -3,8 +3,12 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use halfmq_gateway::signature::{self, AUTHORIZATION, DATE, NODE_TIME};
+use halfmq_remoting::Frame;
 use http_body_util::{BodyExt, Full};
+use ring::hmac;
 use tonic::body::Body;
 use tonic::codegen::http::{HeaderValue, Request, Response};
 use tonic::codegen::{BoxFuture, Service, StdError};
@@ -40,6 +44,22 @@ impl Credentials {
         let signed = signature::for_client(&self.access_key, &self.secret_key, &date);
         [(DATE, date), (AUTHORIZATION, signed)]
             .map(|(name, text)| (name, text.parse().expect("it is printable ASCII")))
+    }
+
+    /// For a classic request, once its fields and body are complete.
+    pub(crate) fn sign_classic(&self, request: &mut Frame) {
+        let fields = &mut request.fields;
+        fields.insert("AccessKey".to_owned(), self.access_key.clone());
+        let key = hmac::Key::new(
+            hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
+            self.secret_key.as_bytes(),
+        );
+        let mut signature = hmac::Context::with_key(&key);
+        for value in fields.values() {
+            signature.update(value.as_bytes());
+        }
+        signature.update(&request.body);
+        fields.insert("Signature".to_owned(), STANDARD.encode(signature.sign()));
     }
 }
 

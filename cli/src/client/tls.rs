@@ -61,7 +61,7 @@ impl Tls {
         })
     }
 
-    pub(super) async fn dial(self, address: String) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+    pub(crate) async fn dial(self, address: String) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let stream = self.connector.connect(self.name, socket).await;

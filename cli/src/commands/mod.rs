@@ -15,11 +15,9 @@ pub mod tx;
 
 use std::time::Duration;
 
-use tokio::runtime;
-
 use self::access::AccessArgs;
 use crate::bench;
-use crate::client::{Client, Credentials, Endpoint};
+use crate::client::{Access, Client, Credentials, Endpoint};
 use crate::output::Format;
 
 /// The commands that talk to a cluster, which `kubectl halfmq` has too.
@@ -41,7 +39,7 @@ pub enum ClientCommand {
     Tx(tx::TxArgs),
     /// Copy every shard of a running cluster to a new directory, or verify such a copy
     Backup(backup::BackupArgs),
-    /// Measure transactions per second and latency, on halfmq or Apache RocketMQ
+    /// Measure throughput and latency, on halfmq or Apache RocketMQ
     Bench(bench::BenchArgs),
 }
 
@@ -60,15 +58,6 @@ impl ClientCommand {
             Self::Backup(args) => &mut args.client,
             Self::Bench(args) => &mut args.client,
         })
-    }
-
-    pub fn runtime(&self) -> runtime::Builder {
-        let Self::Bench(args) = self else {
-            return runtime::Builder::new_current_thread();
-        };
-        let mut builder = runtime::Builder::new_multi_thread();
-        builder.worker_threads(args.threads());
-        builder
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
@@ -127,10 +116,14 @@ impl ClientArgs {
         self.access.tls = true;
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Client> {
+    pub fn access(&self) -> anyhow::Result<Access> {
         let mut access = self.access.resolve(&self.endpoint)?;
         access.credentials = access.credentials.or_else(|| self.fallback_key.clone());
-        Ok(Client::connect_with(&self.endpoint, &access).await?)
+        Ok(access)
+    }
+
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::connect_with(&self.endpoint, &self.access()?).await?)
     }
 }
 

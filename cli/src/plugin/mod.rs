@@ -82,7 +82,7 @@ fn run_client(
     mut command: ClientCommand,
     find: impl FnOnce() -> anyhow::Result<BrokerCluster>,
 ) -> anyhow::Result<()> {
-    let builder = command.runtime();
+    let builder = tokio::runtime::Builder::new_current_thread();
     let Some(args) = command.client_args() else {
         return crate::execute(builder, command.run());
     };

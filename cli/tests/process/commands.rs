@@ -190,13 +190,13 @@ async fn a_listing_follows_pages_up_to_its_limit() {
     let backlog = node
         .json(&[
             "bench",
-            "--undecided",
+            "--workload=half",
             "--count=1050",
             "--body-size=8",
             "--key-prefix=k",
         ])
         .await;
-    assert_eq!(backlog["transactions"], 1050);
+    assert_eq!(backlog["completed"], 1050);
     let keyed = node.tx("list --key=k1049").await;
     assert_eq!(column(&keyed, "keys"), [&json!(["k1049"])]);
     for (limit, expected, has_more) in [(1020, 1020, true), (1050, 1050, false)] {
@@ -207,39 +207,6 @@ async fn a_listing_follows_pages_up_to_its_limit() {
         assert_eq!(ids.len(), expected);
         assert_eq!(!output.stderr.is_empty(), has_more, "{:?}", output.stderr);
     }
-}
-
-#[tokio::test]
-async fn bench_counts_what_the_broker_counts() {
-    let (node, _) = Node::standalone(json!({})).await;
-    let bench = "bench --topic=orders --count=300 --producers=8 --connections=2 --verify-group=v";
-    let report = node.json(&bench.split(' ').collect::<Vec<_>>()).await;
-    assert_eq!(report["transactions"], 300);
-    assert_eq!(report["errors"], 0);
-    assert_eq!(
-        report["verification"],
-        json!({"committed": 300, "delivered": 300})
-    );
-    let latency = ["p50", "p99", "max"].map(|key| report["latencyMs"][key].as_f64().unwrap());
-    assert!(latency[0] > 0.0 && latency.is_sorted(), "{latency:?}");
-    assert_eq!(node.outcomes("committed").await, 300);
-
-    node.table(&["topic", "create", "plain", "--type=normal"])
-        .await;
-    let error = node.error(&["bench", "--topic=plain"]).await;
-    assert_mentions(&error, &["MESSAGE_PROPERTY_CONFLICT_WITH_TYPE"]);
-}
-
-#[tokio::test]
-async fn bench_fails_when_committed_messages_do_not_arrive() {
-    let (node, _) = Node::standalone(json!({"retention": "1s"})).await;
-    let bench = [
-        "bench",
-        "--producers=1",
-        "--duration=5s",
-        "--verify-group=v",
-    ];
-    assert_mentions(&node.error(&bench).await, &["were not delivered"]);
 }
 
 #[tokio::test]

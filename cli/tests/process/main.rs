@@ -2,6 +2,7 @@
 
 mod auth;
 mod backup;
+mod bench;
 mod budgets;
 mod checks;
 mod cluster;
