@@ -10,7 +10,7 @@ from servers import BenchmarkError, Halfmq, Server
 
 from comparison import java
 from comparison.lab import Lab, provision
-from comparison.options import JAVA_GRPC, PLAIN
+from comparison.options import JAVA_CLASSIC, PLAIN
 from comparison.report import Sample, Table, Target
 from comparison.rivals import DEFAULT, TUNED
 
@@ -22,7 +22,6 @@ A_TWENTIETH = {DEFAULT: 1 / 20, TUNED: 1 / 20}
 LARGE_BODY_BYTES = 64 << 10
 LARGE_BODIES_PER_SECOND_OF_A_RUN = 400
 QUICK_CHECKS = {"transactionCheck": {"timeout": "500ms", "interval": "1s"}}
-COMMIT_TIMEOUT_S = 30
 RUSAGE_BLOCK_BYTES = 512
 
 
@@ -64,23 +63,23 @@ def first_message(directory: Path) -> Sample:
 
 
 def disk_bytes(lab: Lab) -> None:
-    classpath = java.GRPC.compile(lab.scratch / "classes")
+    """The gRPC Java client says "unknown" by silence, which would slow the checks to a trickle."""
+    classpath = java.CLASSIC.compile(lab.scratch / "classes")
     directory = lab.scratch / "large-bodies"
     count = LARGE_BODIES_PER_SECOND_OF_A_RUN * lab.options.seconds
     lab.give_turn(None)
     with Halfmq(directory, settings=QUICK_CHECKS) as halfmq:
         provision(halfmq)
         with (
-            java.Driver(java.GRPC, classpath, halfmq, lab.scratch) as driver,
-            driver.producer(JAVA_GRPC, lab.options.producers, LARGE_BODY_BYTES),
+            java.Driver(java.CLASSIC, classpath, halfmq, lab.scratch) as driver,
+            driver.producer(JAVA_CLASSIC, lab.options.producers, LARGE_BODY_BYTES),
         ):
             outcome = driver.ask(f"check-twice {count}")
-            if outcome["completed"] != count:
-                raise BenchmarkError(f"not all of {count} halves were checked twice: {outcome}")
-            await_commits(halfmq, count)
+        if outcome["completed"] != count:
+            raise BenchmarkError(f"not all of {count} halves became visible: {outcome}")
         written = stop_and_count_written_bytes(halfmq)
     with Halfmq(directory) as restarted:
-        lab.generator.receive(restarted, count, JAVA_GRPC)
+        lab.generator.receive(restarted, count, JAVA_CLASSIC)
 
     bodies = count * LARGE_BODY_BYTES
     if written < bodies:
@@ -89,15 +88,6 @@ def disk_bytes(lab: Lab) -> None:
     table = Table(f"{count:,} bodies of 64 KiB, each checked twice", {Halfmq.name: [sample]})
     table.targets.append(Target("Bytes written ÷ bodies", written / bodies, "under", 1.2))
     lab.report.add(table)
-
-
-def await_commits(halfmq: Halfmq, count: int) -> None:
-    series = f'halfmq_transactions_total{{outcome="committed",topic="{JAVA_GRPC}"}}'
-    deadline = time.monotonic() + COMMIT_TIMEOUT_S
-    while (committed := halfmq.metric(series)) < count:
-        if time.monotonic() > deadline:
-            raise BenchmarkError(f"only {committed:.0f} of {count} checked halves were committed")
-        time.sleep(0.05)
 
 
 def stop_and_count_written_bytes(halfmq: Halfmq) -> int:

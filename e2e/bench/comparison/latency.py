@@ -12,6 +12,8 @@ from comparison.report import P50, P99, RATE, Sample, Samples, Table
 from comparison.rivals import DEFAULT, FLOOR, TUNED
 
 SHARE_OF_THE_SLOWEST = 0.5
+# Enough that a collector's pause at the end of a run leaves nothing unsent.
+MOST_IN_FLIGHT = 1024
 
 
 def fixed_rate(lab: Lab) -> None:
@@ -21,7 +23,8 @@ def fixed_rate(lab: Lab) -> None:
             lab.give_turn(server)
             lab.rates[server.name] = lab.generator.measure(server)[RATE]
     rate = max(1, round(min(lab.rates.values()) * SHARE_OF_THE_SLOWEST))
-    samples = lab.alternate(brokers, lambda server: lab.generator.measure(server, rate=rate))
+    flags = {"rate": rate, "producers": MOST_IN_FLIGHT}
+    samples = lab.alternate(brokers, lambda server: lab.generator.measure(server, **flags))
     table = Table(f"Transactions over gRPC at a fixed {rate:,} a second", samples)
     table.expect(P99, Halfmq.name, "at most", {DEFAULT: 1, TUNED: 1 / 4})
     table.compare(P50, Halfmq.name, [DEFAULT, TUNED])

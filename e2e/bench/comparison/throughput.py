@@ -31,7 +31,8 @@ def remoting(lab: Lab) -> None:
     lab.give_turn(lab.halfmq)
     lab.generator.warm(lab.halfmq, lab.options.warmup, protocol="remoting")
     samples = lab.alternate(brokers, lambda it: lab.generator.measure(it, protocol="remoting"))
-    lab.report.add(confirmation("Transactions over the classic protocol", samples))
+    title = "Transactions over the classic protocol, counted when the one-way commit is sent"
+    lab.report.add(confirmation(title, samples))
 
 
 def classic_java(lab: Lab) -> None:

@@ -1,4 +1,7 @@
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.client.producer.TransactionListener;
@@ -7,11 +10,17 @@ import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
-/** The classic client. Its commits are one-way, so only a visible message counts as completed. */
+/**
+ * The classic client. Its commits are one-way, so only a visible message counts as completed. Its
+ * further verb, {@code check-twice COUNT}, leaves that many halves undecided, and commits each at
+ * its second check.
+ */
 final class ClassicLoad extends Load implements TransactionListener {
   /** What is not visible after this long without progress counts as lost. */
   private static final long PATIENCE_NANOS = 10_000_000_000L;
 
+  private final Set<String> checked = ConcurrentHashMap.newKeySet();
+  private volatile boolean awaitsChecks;
   private TransactionMQProducer producer;
   private List<MessageQueue> queues;
   private long visibleBefore;
@@ -21,10 +30,21 @@ final class ClassicLoad extends Load implements TransactionListener {
   }
 
   @Override
+  String obey(String[] words) throws Exception {
+    if (!words[0].equals("check-twice")) {
+      return super.obey(words);
+    }
+    awaitsChecks = true;
+    AtomicInteger left = new AtomicInteger(Integer.parseInt(words[1]));
+    return awaitVisible(repeatWhile(() -> left.getAndDecrement() > 0, this::transact));
+  }
+
+  @Override
   void open(String address) throws Exception {
     producer = new TransactionMQProducer("bench-java");
     producer.setNamesrvAddr(address);
     producer.setTransactionListener(this);
+    producer.setCompressMsgBodyOverHowmuch(Integer.MAX_VALUE);
     producer.start();
     queues = producer.fetchPublishMessageQueues(topic);
     visibleBefore = visible();
@@ -32,7 +52,10 @@ final class ClassicLoad extends Load implements TransactionListener {
 
   @Override
   String run(int seconds) throws Exception {
-    Tally tally = repeatFor(seconds, this::transact);
+    return awaitVisible(repeatFor(seconds, this::transact));
+  }
+
+  private String awaitVisible(Tally tally) throws Exception {
     long completed = 0;
     long lastGrowth = System.nanoTime();
     while (completed < tally.succeeded.get() && System.nanoTime() - lastGrowth < PATIENCE_NANOS) {
@@ -71,12 +94,13 @@ final class ClassicLoad extends Load implements TransactionListener {
 
   @Override
   public LocalTransactionState executeLocalTransaction(Message half, Object argument) {
-    return LocalTransactionState.COMMIT_MESSAGE;
+    return awaitsChecks ? LocalTransactionState.UNKNOW : LocalTransactionState.COMMIT_MESSAGE;
   }
 
-  /** A second commit could make a message visible twice, or hide that the first was lost. */
   @Override
   public LocalTransactionState checkLocalTransaction(MessageExt half) {
-    return LocalTransactionState.UNKNOW;
+    // In a run, a second commit could make a message visible twice, or hide that the first was lost.
+    boolean commits = awaitsChecks && !checked.add(half.getTransactionId());
+    return commits ? LocalTransactionState.COMMIT_MESSAGE : LocalTransactionState.UNKNOW;
   }
 }
