@@ -19,6 +19,9 @@ pub trait Kv {
 
     fn put(&mut self, key: Vec<u8>, value: Vec<u8>);
 
+    /// Adds to the end of a value, which may be absent, and returns its new length.
+    fn append(&mut self, key: Vec<u8>, more: &[u8]) -> io::Result<usize>;
+
     fn delete(&mut self, key: &[u8]);
 }
 
@@ -48,6 +51,12 @@ impl Kv for MemoryKv {
 
     fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
         self.0.insert(key, value);
+    }
+
+    fn append(&mut self, key: Vec<u8>, more: &[u8]) -> io::Result<usize> {
+        let value = self.0.entry(key).or_default();
+        value.extend_from_slice(more);
+        Ok(value.len())
     }
 
     fn delete(&mut self, key: &[u8]) {

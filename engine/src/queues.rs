@@ -149,22 +149,19 @@ impl<K: Kv> Engine<K> {
         let offset = queue.end;
 
         let key = page_key(envelope.topic, number, offset);
-        let filled = (offset % PAGE_ENTRIES) as usize * ENTRY_BYTES;
-        let mut page = match filled {
-            0 => Vec::new(),
-            _ => self.kv.get(&key)?.unwrap_or_default(),
-        };
-        if page.len() != filled {
+        let mut entry = [0; ENTRY_BYTES];
+        entry[..8].copy_from_slice(&locator.0.to_le_bytes());
+        entry[8..16].copy_from_slice(&now_ms.to_le_bytes());
+        entry[16..20].copy_from_slice(&envelope.tag_hash.to_le_bytes());
+        entry[20..24].copy_from_slice(&envelope.bytes.to_le_bytes());
+        entry[24..32].copy_from_slice(&envelope.order.to_le_bytes());
+        entry[32..].copy_from_slice(&envelope.marks.0.to_le_bytes());
+        let earlier = (offset % PAGE_ENTRIES) as usize;
+        if earlier == 0 {
+            self.kv.put(key, entry.to_vec());
+        } else if self.kv.append(key, &entry)? != (earlier + 1) * ENTRY_BYTES {
             return Err(inconsistent("a queue page has the wrong length").into());
         }
-        page.reserve_exact(ENTRY_BYTES);
-        page.extend_from_slice(&locator.0.to_le_bytes());
-        page.extend_from_slice(&now_ms.to_le_bytes());
-        page.extend_from_slice(&envelope.tag_hash.to_le_bytes());
-        page.extend_from_slice(&envelope.bytes.to_le_bytes());
-        page.extend_from_slice(&envelope.order.to_le_bytes());
-        page.extend_from_slice(&envelope.marks.0.to_le_bytes());
-        self.kv.put(key, page);
 
         if queue.start == queue.end {
             queue.oldest_ms = now_ms;

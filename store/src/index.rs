@@ -37,10 +37,18 @@ pub trait Checkpoints: Send + Sync {
     fn view(&self) -> Arc<dyn Checkpoints>;
 }
 
+type Rows = BTreeMap<Vec<u8>, Change>;
+
 #[derive(Default)]
 pub struct Changes {
-    rows: BTreeMap<Vec<u8>, Change>,
+    /// By a key's first byte, which names its table. The tables that change most stay tiny, as their
+    /// rows come and go, and are spared a search among the rows that stay.
+    tables: Vec<Rows>,
     bytes: usize,
+}
+
+fn table_of(key: &[u8]) -> usize {
+    key.first().copied().unwrap_or(0).into()
 }
 
 struct Change {
@@ -52,7 +60,7 @@ struct Change {
 
 impl Change {
     fn bytes(&self) -> usize {
-        self.value.as_ref().map_or(0, Vec::len)
+        self.value.as_ref().map_or(0, Vec::capacity)
     }
 }
 
@@ -63,24 +71,40 @@ impl Changes {
     }
 
     fn starting_at(&self, from: &[u8]) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> + use<'_> {
-        let rows = self
-            .rows
-            .range::<[u8], _>((Bound::Included(from), Bound::Unbounded));
+        let (first, later) = match self.tables.get(table_of(from)..) {
+            Some([first, later @ ..]) => (Some(first), later),
+            _ => (None, &[][..]),
+        };
+        let first = first.map(|it| it.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)));
+        let rows = first.into_iter().flatten().chain(later.iter().flatten());
         rows.map(|(key, change)| (key.as_slice(), change.value.as_deref()))
     }
 
+    fn get(&self, key: &[u8]) -> Option<&Change> {
+        self.tables.get(table_of(key))?.get(key)
+    }
+
+    fn table(&mut self, key: &[u8]) -> &mut Rows {
+        let number = table_of(key);
+        if self.tables.len() <= number {
+            self.tables.resize_with(number + 1, Rows::new);
+        }
+        &mut self.tables[number]
+    }
+
     fn set(&mut self, key: Vec<u8>, mut change: Change) {
-        self.bytes += change.bytes();
-        match self.rows.entry(key) {
+        let (mut bytes, key_bytes) = (self.bytes + change.bytes(), key.len());
+        match self.table(&key).entry(key) {
             Entry::Occupied(mut row) => {
                 change.fresh = row.get().fresh;
-                self.bytes -= row.insert(change).bytes();
+                bytes -= row.insert(change).bytes();
             }
             Entry::Vacant(row) => {
-                self.bytes += row.key().len() + ROW_OVERHEAD_BYTES;
+                bytes += key_bytes + ROW_OVERHEAD_BYTES;
                 row.insert(change);
             }
         }
+        self.bytes = bytes;
     }
 }
 
@@ -118,7 +142,7 @@ impl Index {
 
     /// Starts a checkpoint: commit the result to the [`Checkpoints`], then call [`Index::thaw`].
     pub fn freeze(&mut self) -> Arc<Changes> {
-        assert!(self.frozen.rows.is_empty(), "one checkpoint at a time");
+        assert!(self.frozen.tables.is_empty(), "one checkpoint at a time");
         self.frozen = Arc::new(std::mem::take(&mut self.recent));
         self.frozen.clone()
     }
@@ -144,8 +168,7 @@ impl Index {
 
 impl Kv for Index {
     fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let recent = self.recent.rows.get(key);
-        match recent.or_else(|| self.frozen.rows.get(key)) {
+        match self.recent.get(key).or_else(|| self.frozen.get(key)) {
             Some(change) => Ok(change.value.clone()),
             None => self.disk.get(key),
         }
@@ -187,8 +210,23 @@ impl Kv for Index {
         self.recent.set(key, Change { value, fresh });
     }
 
+    fn append(&mut self, key: Vec<u8>, more: &[u8]) -> io::Result<usize> {
+        let recent = self.recent.table(&key).get_mut(&key);
+        if let Some(value) = recent.and_then(|change| change.value.as_mut()) {
+            let held = value.capacity();
+            value.extend_from_slice(more);
+            let (length, grown) = (value.len(), value.capacity() - held);
+            self.recent.bytes += grown;
+            return Ok(length);
+        }
+        let value = [&self.get(&key)?.unwrap_or_default(), more].concat();
+        let length = value.len();
+        self.put(key, value);
+        Ok(length)
+    }
+
     fn delete(&mut self, key: &[u8]) {
-        let removed = self.recent.rows.remove(key);
+        let removed = self.recent.table(key).remove(key);
         if let Some(change) = &removed {
             self.recent.bytes -= key.len() + ROW_OVERHEAD_BYTES + change.bytes();
         }
