@@ -12,6 +12,7 @@ use halfmq_engine::{Applied, Refusal, Reply};
 use openraft::impls::ProgressResponder;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::unconstrained;
 use tokio_util::sync::CancellationToken;
 
 use crate::Raft;
@@ -61,7 +62,9 @@ impl Future for Proposal {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let reply = self.0.as_mut().map_err(|why| why.clone())?;
-        let reply = std::task::ready!(Pin::new(reply).poll(context));
+        // One task may await thousands. If it had to yield after every 128, it would poll all the
+        // others in vain each time.
+        let reply = std::task::ready!(Pin::new(&mut unconstrained(reply)).poll(context));
         Poll::Ready(Ok(reply.map_err(|_| ProposeError::Stopped)??))
     }
 }

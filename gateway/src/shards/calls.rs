@@ -9,6 +9,7 @@ use halfmq_protocol::cluster::{
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::unconstrained;
 
 use super::leases::receipts;
 use super::link::LINK_BATCH_BYTES;
@@ -153,7 +154,8 @@ impl Calls {
             release,
         };
         self.wake.notify_one();
-        (&mut call.answer).await.unwrap_or_else(|_| {
+        // One task may await thousands, and would poll them all in vain after each forced yield.
+        unconstrained(&mut call.answer).await.unwrap_or_else(|_| {
             let message = "the connection to the shard broke, so this may or may not have \
                            happened; look before you retry";
             Err(Failure::new(Fault::Unavailable, message))
