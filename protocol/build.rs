@@ -19,6 +19,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .codec_path("crate::codec::BoundedCodec")
+        // These hold a whole message, and would make every request and reply that large to move.
+        .boxed(".halfmq.cluster.v1.Request.kind.send")
+        .boxed(".halfmq.cluster.v1.Request.kind.send_back")
+        .boxed(".halfmq.cluster.v1.Reply.kind.transaction")
+        .boxed(".halfmq.cluster.v1.Reply.kind.message")
         .message_attribute(".halfmq.admin.v1", AS_JSON)
         // The console has its own form of a message, with the body as text.
         .field_attribute(".halfmq.admin.v1.FoundMessage.message", "#[serde(skip)]")

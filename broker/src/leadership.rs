@@ -126,14 +126,13 @@ impl Leadership {
 /// A call waits between spells, which a lone replica has when its disk fills.
 impl LocalShard for Leadership {
     fn call(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>> {
+        let current = self.current.borrow().clone();
+        if let Some(shard) = current {
+            return shard.serve(request);
+        }
         Box::pin(async move {
-            loop {
-                let current = self.current.borrow().clone();
-                match current {
-                    Some(shard) => return shard.handle(request).await,
-                    None => drop(self.current.subscribe().wait_for(Option::is_some).await),
-                }
-            }
+            drop(self.current.subscribe().wait_for(Option::is_some).await);
+            self.call(request).await
         })
     }
 }

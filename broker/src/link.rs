@@ -146,7 +146,7 @@ impl Link {
         let (shard, has_room) = (self.shard.clone(), self.running.len() < MAX_CALLS);
         let call = async move {
             let outcome = match request.and_then(|request| request.kind) {
-                Some(request) if has_room => shard.handle(request).await,
+                Some(request) if has_room => shard.serve(request).await,
                 Some(_) => Err(Failure::new(Fault::Overloaded, "the shard is busy; retry")),
                 None => Err(Failure::new(
                     Fault::Invalid,

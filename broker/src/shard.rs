@@ -66,6 +66,8 @@ pub struct Shard {
     pub(crate) draining: CancellationToken,
 }
 
+type Serving<'a> = BoxFuture<'a, Result<reply::Kind, Failure>>;
+
 /// A message as the log holds it.
 pub(crate) struct Stored {
     pub message: Message,
@@ -122,8 +124,20 @@ impl Shard {
         shard
     }
 
+    /// [`Shard::handle`] for a caller that does not keep the shard. The requests that every message
+    /// makes are spared a second box.
+    pub(crate) fn serve(self: Arc<Self>, request: request::Kind) -> Serving<'static> {
+        use request::Kind;
+        match (request, self.leader.holds()) {
+            (Kind::Send(send), true) => boxed(async move { self.send(send).await }),
+            (Kind::End(end), true) => boxed(async move { self.end(end).await }),
+            (Kind::Ack(ack), true) => boxed(async move { self.ack(ack).await }),
+            (other, _) => Box::pin(async move { self.handle(other).await }),
+        }
+    }
+
     /// Each kind is boxed by itself, so that a send does not carry the state of the largest.
-    pub fn handle(&self, request: request::Kind) -> BoxFuture<'_, Result<reply::Kind, Failure>> {
+    pub fn handle(&self, request: request::Kind) -> Serving<'_> {
         use request::Kind;
         if !self.leader.holds() {
             return Box::pin(async { Err(ProposeError::Stopped.failure()) });
@@ -185,7 +199,7 @@ impl Shard {
             Kind::WatchMembers(seen) => boxed(self.watch_members(seen)),
             Kind::Lock(lock) => boxed(self.lock(lock)),
             Kind::Unlock(unlock) => boxed(self.unlock(unlock)),
-            Kind::SendBack(back) => boxed(self.send_back(back)),
+            Kind::SendBack(back) => boxed(self.send_back(*back)),
             Kind::ViewMessage(locator) => boxed(self.view(locator)),
             Kind::ListProducers(group) => boxed(async move { Ok(self.checker.members(&group)) }),
             Kind::ListReaders(topic) => boxed(async move { Ok(self.list_readers(&topic)) }),
@@ -261,6 +275,6 @@ impl Shard {
 
 fn boxed<'a, T: Into<reply::Kind>>(
     call: impl Future<Output = Result<T, Failure>> + Send + 'a,
-) -> BoxFuture<'a, Result<reply::Kind, Failure>> {
+) -> Serving<'a> {
     Box::pin(call.map_ok(|reply| reply.into()))
 }

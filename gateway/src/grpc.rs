@@ -26,6 +26,7 @@ use halfmq_protocol::rocketmq::*;
 use tonic::{Request, Response, Streaming};
 
 use self::caller::Caller;
+pub(crate) use self::caller::Head;
 use self::status::{not_implemented, ok, split};
 pub(crate) use self::undelivered::Undelivered;
 use crate::Gateway;
@@ -47,6 +48,47 @@ macro_rules! unserved {
         response.status = Some(not_implemented($what));
         Ok(Response::new(response))
     }};
+}
+
+/// The client port calls these directly, past tonic.
+impl Gateway {
+    pub(crate) async fn answer_send(
+        &self,
+        head: Head<'_>,
+        request: SendMessageRequest,
+    ) -> SendMessageResponse {
+        let (status, entries) = split(match Caller::admit(self, head, &request) {
+            Ok(caller) => self.send(&caller, request.messages).await,
+            Err(status) => Err(status),
+        });
+        let status = first_failure(entries.iter().map(|entry| &entry.status)).or(status);
+        SendMessageResponse { status, entries }
+    }
+
+    pub(crate) async fn answer_end(
+        &self,
+        head: Head<'_>,
+        request: EndTransactionRequest,
+    ) -> EndTransactionResponse {
+        let (status, ()) = split(match Caller::admit(self, head, &request) {
+            Ok(caller) => self.end_transaction(caller, request).await,
+            Err(status) => Err(status),
+        });
+        EndTransactionResponse { status }
+    }
+
+    pub(crate) async fn answer_ack(
+        &self,
+        head: Head<'_>,
+        request: AckMessageRequest,
+    ) -> AckMessageResponse {
+        let (status, entries) = split(match Caller::admit(self, head, &request) {
+            Ok(caller) => self.ack(&caller, request).await,
+            Err(status) => Err(status),
+        });
+        let status = first_failure(entries.iter().map(|entry| &entry.status)).or(status);
+        AckMessageResponse { status, entries }
+    }
 }
 
 #[tonic::async_trait]
@@ -104,25 +146,16 @@ impl MessagingService for Messaging {
         &self,
         request: Request<SendMessageRequest>,
     ) -> Reply<SendMessageResponse> {
-        let sent = async {
-            let (caller, request) = Caller::of(&self.0, request)?;
-            self.0.send(&caller, request.messages).await
-        };
-        let (status, entries) = split(sent.await);
-        let status = first_failure(entries.iter().map(|entry| &entry.status)).or(status);
-        Ok(Response::new(SendMessageResponse { status, entries }))
+        let message = request.get_ref().clone();
+        Ok(self.0.answer_send(Head::of(&request), message).await.into())
     }
 
     async fn end_transaction(
         &self,
         request: Request<EndTransactionRequest>,
     ) -> Reply<EndTransactionResponse> {
-        let ended = async {
-            let (caller, request) = Caller::of(&self.0, request)?;
-            self.0.end_transaction(caller, request).await
-        };
-        let (status, ()) = split(ended.await);
-        Ok(Response::new(EndTransactionResponse { status }))
+        let message = request.get_ref().clone();
+        Ok(self.0.answer_end(Head::of(&request), message).await.into())
     }
 
     async fn receive_message(
@@ -155,13 +188,8 @@ impl MessagingService for Messaging {
     }
 
     async fn ack_message(&self, request: Request<AckMessageRequest>) -> Reply<AckMessageResponse> {
-        let acked = async {
-            let (caller, request) = Caller::of(&self.0, request)?;
-            self.0.ack(&caller, request).await
-        };
-        let (status, entries) = split(acked.await);
-        let status = first_failure(entries.iter().map(|entry| &entry.status)).or(status);
-        Ok(Response::new(AckMessageResponse { status, entries }))
+        let message = request.get_ref().clone();
+        Ok(self.0.answer_ack(Head::of(&request), message).await.into())
     }
 
     async fn change_invisible_duration(

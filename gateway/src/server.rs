@@ -8,8 +8,11 @@ mod classic;
 mod client_tls;
 mod dialer;
 mod http;
+mod http2;
 mod limits;
+mod pace;
 mod tls;
+mod unary;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,7 +22,7 @@ use anyhow::Context;
 use halfmq_config::Config;
 use halfmq_protocol::admin::admin_server::AdminServer;
 use halfmq_protocol::backup::backup_server::BackupServer;
-use halfmq_protocol::rocketmq::messaging_service_server::SERVICE_NAME;
+use halfmq_protocol::rocketmq::messaging_service_server::{MessagingServiceServer, SERVICE_NAME};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -29,15 +32,14 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
-use tower::layer::layer_fn;
 use tower::util::MapRequestLayer;
 
-use self::accept::Security;
+use self::accept::{Peer, Security};
 use self::admission::Admission;
 use self::client_tls::{ClientTls, Protocol};
 pub use self::dialer::Dialer;
 use self::http::Probes;
-use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES, SizedMessaging};
+use self::limits::{Connections, MAX_OTHER_REQUEST_BYTES};
 use self::tls::ClusterTls;
 use crate::admin::AdminService;
 use crate::admin::backup::BackupService;
@@ -49,9 +51,7 @@ use crate::request_times::RequestTimes;
 use crate::{Gateway, LiveConfig, Producers, Role, Shards};
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
-/// A client that vanished without a word is dropped, and so asked no more, within twice this.
-const CLIENT_PING: Duration = Duration::from_secs(15);
-/// The same between nodes, where it decides how soon a dead broker leaves the routes.
+/// A node that vanished is dropped within twice this, and a dead broker then leaves the routes.
 const CLUSTER_PING: Duration = Duration::from_secs(3);
 const CLUSTER_WINDOW_BYTES: u32 = 8 << 20;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,8 +70,9 @@ pub struct Addresses {
 #[derive(Clone, Copy)]
 pub(crate) struct FromNode;
 
-fn from_node<B>(request: Request<B>) -> Request<B> {
-    let mut request = accept::with_remote_addr(request);
+fn from_node<B>(mut request: Request<B>) -> Request<B> {
+    let address = request.extensions().get().map(|peer: &Peer| peer.address);
+    accept::note_caller(request.extensions_mut(), address);
     request.extensions_mut().insert(FromNode);
     request
 }
@@ -209,7 +210,8 @@ impl Node {
         report(&self.health, &self.probes, false).await;
         let health = tonic_health::server::HealthService::from_health_reporter(self.health.clone());
         let health = tonic_health::pb::health_server::HealthServer::new(health);
-        let messaging = SizedMessaging::new(Messaging(self.gateway.clone()));
+        let messaging = MessagingServiceServer::new(Messaging(self.gateway.clone()))
+            .max_decoding_message_size(MAX_OTHER_REQUEST_BYTES);
         let admin = AdminServer::new(AdminService(self.gateway.clone()))
             .max_decoding_message_size(MAX_OTHER_REQUEST_BYTES);
         let backup = BackupServer::new(BackupService(self.gateway.clone()));
@@ -220,23 +222,17 @@ impl Node {
         let (budgets, client_slots) = (self.probes.budgets.clone(), slots(limits.clients));
         let grpc_security = Security::Clients(self.client_tls.clone(), Protocol::Grpc);
         let times = Arc::new(RequestTimes::new(self.metrics())?);
-        let grpc_times = times.clone();
-        let clients = Server::builder()
-            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-            .http2_keepalive_interval(Some(CLIENT_PING))
-            .http2_keepalive_timeout(Some(CLIENT_PING))
-            .layer(MapRequestLayer::new(accept::with_remote_addr))
-            .layer(layer_fn(move |inner| Admission {
-                budgets: budgets.clone(),
-                times: grpc_times.clone(),
-                inner,
-            }))
-            .add_routes(guarded(routes, self.gateway.guard.clone()))
-            .serve_with_incoming_shutdown(
-                accept::incoming(grpc, client_slots.clone(), grpc_security, draining.clone()),
-                draining.clone().cancelled_owned(),
-            );
-        self.spawn(clients);
+        let admission = Arc::new(Admission {
+            gateway: self.gateway.clone(),
+            budgets,
+            times: times.clone(),
+            routes: guarded(routes, self.gateway.guard.clone()).prepare(),
+        });
+        let clients = accept::incoming(grpc, client_slots.clone(), grpc_security, draining.clone());
+        let until = draining.clone();
+        // A token of its own, or all connections would take one lock whenever they are polled.
+        let converse = move |it| http2::converse(admission.clone(), it, until.child_token());
+        self.servers.spawn(accept::serve_each(clients, converse));
         self.serve_classic(classic, &client_slots, times)?;
 
         if let Some(cluster) = cluster {
@@ -257,7 +253,11 @@ impl Node {
                     accept::incoming(cluster, slots(limits.cluster), security, draining.clone()),
                     draining.clone().cancelled_owned(),
                 );
-            self.spawn(nodes);
+            self.servers.spawn(async {
+                if let Err(error) = nodes.await {
+                    tracing::error!(%error, "the cluster port failed");
+                }
+            });
         }
 
         let (health, probes) = (self.health.clone(), self.probes.clone());
@@ -315,22 +315,11 @@ impl Node {
         for (door, listener) in listeners.into_doors() {
             let incoming =
                 accept::incoming(listener, slots.clone(), security.clone(), self.draining());
-            let budgets = self.probes.budgets.clone();
-            self.servers
-                .spawn(classic::serve(node.clone(), budgets, door, incoming));
+            let (node, budgets) = (node.clone(), self.probes.budgets.clone());
+            let converse = move |it| classic::converse(node.clone(), budgets.clone(), door, it);
+            self.servers.spawn(accept::serve_each(incoming, converse));
         }
         Ok(())
-    }
-
-    fn spawn(
-        &mut self,
-        server: impl Future<Output = Result<(), tonic::transport::Error>> + Send + 'static,
-    ) {
-        self.servers.spawn(async {
-            if let Err(error) = server.await {
-                tracing::error!(%error, "a gRPC server failed");
-            }
-        });
     }
 
     /// Takes no new requests, ends streams and long polls, and lets the rest finish.

@@ -6,7 +6,7 @@
 use std::any::TypeId;
 use std::marker::PhantomData;
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
@@ -55,14 +55,25 @@ impl<U: Message + Default + 'static> Decoder for BoundedDecoder<U> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        if TypeId::of::<U>() == TypeId::of::<SendMessageRequest>() && !is_modest(buffer.chunk()) {
-            return Err(Status::invalid_argument(format!(
-                "the request has over {MAX_MESSAGES} messages, or over 2 MiB beside their bodies; \
-                 send fewer at a time"
-            )));
-        }
+        check::<U>(buffer.chunk())?;
         self.0.decode(buffer)
     }
+}
+
+/// The same for a whole message that is at hand.
+pub fn decode_bounded<U: Message + Default + 'static>(bytes: Bytes) -> Result<U, Status> {
+    check::<U>(&bytes)?;
+    U::decode(bytes).map_err(|error| Status::internal(error.to_string()))
+}
+
+fn check<U: 'static>(bytes: &[u8]) -> Result<(), Status> {
+    if TypeId::of::<U>() == TypeId::of::<SendMessageRequest>() && !is_modest(bytes) {
+        return Err(Status::invalid_argument(format!(
+            "the request has over {MAX_MESSAGES} messages, or over 2 MiB beside their bodies; \
+             send fewer at a time"
+        )));
+    }
+    Ok(())
 }
 
 /// The contents of each length-delimited field `number`, up to anything malformed.

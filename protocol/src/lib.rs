@@ -45,7 +45,7 @@ mod halfmq {
     }
 }
 
-mod codec;
+pub mod codec;
 mod shard_api;
 
 pub use halfmq::admin::v1 as admin;

@@ -19,10 +19,10 @@ impl Failure {
 }
 
 macro_rules! replies {
-    ($($variant:ident($type:ty),)*) => {$(
+    ($($variant:ident($type:ty) $(unboxed by $unbox:tt)?,)*) => {$(
         impl From<$type> for reply::Kind {
             fn from(reply: $type) -> Self {
-                Self::$variant(reply)
+                Self::$variant(reply.into())
             }
         }
 
@@ -31,7 +31,7 @@ macro_rules! replies {
 
             fn try_from(reply: reply::Kind) -> Result<Self, Failure> {
                 match reply {
-                    reply::Kind::$variant(reply) => Ok(reply),
+                    reply::Kind::$variant(reply) => Ok($($unbox)? reply),
                     _ => Err(Failure::new(Fault::Internal, "the shard gave the wrong kind of reply")),
                 }
             }
@@ -47,7 +47,7 @@ replies! {
     Topics(admin::ListTopicsResponse),
     Groups(admin::ListGroupsResponse),
     Transactions(admin::ListTransactionsResponse),
-    Transaction(admin::Transaction),
+    Transaction(admin::Transaction) unboxed by *,
     Audit(admin::ListAuditResponse),
     Status(admin::ShardStatus),
     Backup(backup::ReadBackupResponse),
@@ -65,6 +65,6 @@ replies! {
     Members(cluster::Members),
     MembersChanged(cluster::MembersChanged),
     Locked(cluster::Locked),
-    Message(admin::FoundMessage),
+    Message(admin::FoundMessage) unboxed by *,
     Inventory(cluster::Inventory),
 }

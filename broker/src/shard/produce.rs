@@ -45,7 +45,7 @@ pub(super) fn request_id(id: cluster::RequestId) -> RequestId {
 }
 
 impl Shard {
-    pub(super) async fn send(&self, send: SendRequest) -> Result<Sent, Failure> {
+    pub(super) async fn send(&self, send: Box<SendRequest>) -> Result<Sent, Failure> {
         let (request, classic) = (send.request_id, send.classic);
         let applied = match self.store(send).await {
             Ok(applied) => applied,
@@ -93,9 +93,12 @@ impl Shard {
         })
     }
 
-    async fn store(&self, send: SendRequest) -> Result<Applied, Failure> {
-        let (topic, kind) = self.topic_for_use(&send.topic).await?;
-        let mut message = send.message.unwrap_or_default();
+    async fn store(&self, mut send: Box<SendRequest>) -> Result<Applied, Failure> {
+        let (topic, kind) = match self.find_topic(&send.topic) {
+            Ok(found) => found,
+            Err(_) => Box::pin(self.topic_for_use(&send.topic)).await?,
+        };
+        let message = send.message.get_or_insert_default();
         // The engine checks this too, but by then the body would be in the log.
         let wanted = match send.half {
             true => TopicKind::Transaction,
@@ -111,7 +114,7 @@ impl Shard {
         message.stored_ms = self.now_ms();
         let envelope = Envelope {
             classic: send.classic,
-            ..envelope(topic, send.queue as u16, &message)
+            ..envelope(topic, send.queue as u16, message)
         };
         let request = send.request_id.map(request_id);
         let command = match wanted {
@@ -141,9 +144,8 @@ impl Shard {
             _ if send.classic => self.check_place("")?,
             _ => self.check_place(&message.message_group)?,
         }
-        let proposal = self
-            .leader
-            .propose_message(record(&command, envelope, message));
+        let record = record(&command, envelope, std::mem::take(message));
+        let proposal = self.leader.propose_message(record);
         proposal.await.or_fail_on(&send.topic)
     }
 

@@ -79,7 +79,7 @@ impl Node {
             max_retries: Some(max_retries),
             ..SendBackRequest::default()
         };
-        self.call::<Done>(Kind::SendBack(back)).await;
+        self.call::<Done>(Kind::SendBack(Box::new(back))).await;
     }
 
     /// The locator of the retry at this offset, which must come after exactly this long.

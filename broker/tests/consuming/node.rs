@@ -181,7 +181,7 @@ impl Node {
             queue: fastrand::u32(..256),
             ..SendRequest::default()
         };
-        self.call(Kind::Send(send)).await
+        self.call(Kind::Send(Box::new(send))).await
     }
 
     pub async fn send_all(&self, messages: impl IntoIterator<Item = Message>) {

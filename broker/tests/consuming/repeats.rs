@@ -18,25 +18,25 @@ fn id(sequence: u64, repeated: bool) -> Option<RequestId> {
 #[tokio::test]
 async fn what_was_stored_is_not_refused_when_it_is_repeated_on_a_full_disk() {
     let send = |request_id, half| {
-        Kind::Send(SendRequest {
+        Kind::Send(Box::new(SendRequest {
             topic: TOPIC.into(),
             message: Some(message("m", "")),
             request_id,
             half,
             ..SendRequest::default()
-        })
+        }))
     };
     let mut node = Node::new(1).await;
     node.set_group("g", false, 5).await;
     let plain: Sent = node.call(send(id(0, false), false)).await;
     let half: Sent = node.call(send(id(1, false), true)).await;
     let back = |request_id| {
-        Kind::SendBack(SendBackRequest {
+        Kind::SendBack(Box::new(SendBackRequest {
             group: "g".into(),
             failed: Some(Failed::Locator(plain.locator)),
             request_id,
             ..SendBackRequest::default()
-        })
+        }))
     };
     node.call::<Done>(back(id(2, false))).await;
     node.lose_power().await;

@@ -2,6 +2,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use halfmq_protocol::rocketmq::{Code, Status};
+use hyper::header::{HeaderMap, HeaderName};
 use tonic::Request;
 
 use super::needs::Needs;
@@ -9,6 +10,10 @@ use super::status::{from_denial, status};
 use crate::Gateway;
 use crate::auth::signature::Proof;
 use crate::auth::{Api, Origin, Pass};
+
+static CLIENT_ID: HeaderName = HeaderName::from_static("x-mq-client-id");
+static LANGUAGE: HeaderName = HeaderName::from_static("x-mq-language");
+static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 const MAX_CLIENT_ID_BYTES: usize = 256;
 /// Also how long a forwarded send is retried, which the shard must remember it for.
@@ -20,6 +25,22 @@ pub(super) enum Dialect {
     Node,
     Rust,
     Common,
+}
+
+/// What a request says beside its message.
+#[derive(Clone, Copy)]
+pub(crate) struct Head<'a> {
+    pub headers: &'a HeaderMap,
+    pub address: Option<SocketAddr>,
+}
+
+impl<'a> Head<'a> {
+    pub(super) fn of<T>(request: &'a Request<T>) -> Self {
+        Self {
+            headers: request.metadata().as_ref(),
+            address: request.remote_addr(),
+        }
+    }
 }
 
 /// Who sent a request.
@@ -34,43 +55,43 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    /// Refuses a caller who lacks a key or a right that the request needs.
     pub fn of<T: Needs>(gateway: &Gateway, request: Request<T>) -> Result<(Self, T), Status> {
-        let (headers, peer) = (request.metadata(), request.remote_addr());
+        let caller = Self::admit(gateway, Head::of(&request), request.get_ref())?;
+        Ok((caller, request.into_inner()))
+    }
+
+    /// Refuses a caller who lacks a key or a right that the request needs.
+    pub fn admit(gateway: &Gateway, head: Head, request: &impl Needs) -> Result<Self, Status> {
+        let (headers, peer) = (head.headers, head.address);
         let origin = Origin {
             api: Api::Grpc,
             peer,
         };
-        let pass = gateway
-            .guard
-            .admit(origin, || Proof::of_grpc(headers.as_ref()));
+        let pass = gateway.guard.admit(origin, || Proof::of_grpc(headers));
         let pass = pass.map_err(from_denial)?;
-        (pass.require(&request.get_ref().needs())).map_err(from_denial)?;
+        (pass.require(&request.needs())).map_err(from_denial)?;
         // The id starts with the client's host name, which need not be ASCII.
-        let id = headers
-            .get("x-mq-client-id")
-            .map(|id| id.as_encoded_bytes());
+        let id = headers.get(&CLIENT_ID).map(|id| id.as_bytes());
         let Some(id) = id.filter(|id| (1..=MAX_CLIENT_ID_BYTES).contains(&id.len())) else {
             let message = format!("send an x-mq-client-id of 1 to {MAX_CLIENT_ID_BYTES} bytes");
             return Err(status(Code::ClientIdRequired, message));
         };
-        let timeout = headers.get("grpc-timeout").and_then(|t| t.to_str().ok());
+        let timeout = headers.get(&TIMEOUT).and_then(|t| t.to_str().ok());
         let id = String::from_utf8_lossy(id);
-        let caller = Self {
+        Ok(Self {
             id: match pass.signer() {
                 Some(user) => format!("{user}|{id}"),
                 None => id.into_owned(),
             },
             pass,
-            dialect: match headers.get("x-mq-language").map(|it| it.as_encoded_bytes()) {
+            dialect: match headers.get(&LANGUAGE).map(|it| it.as_bytes()) {
                 Some(b"HTTP" | b"NODE_JS") => Dialect::Node,
                 Some(b"RUST") => Dialect::Rust,
                 _ => Dialect::Common,
             },
             address: peer,
             patience: patience(timeout),
-        };
-        Ok((caller, request.into_inner()))
+        })
     }
 }
 

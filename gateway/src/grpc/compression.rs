@@ -28,7 +28,7 @@ async fn off_thread<T: Send + 'static>(
 
 /// The Python and Node.js clients fail a whole receive over one body that does not inflate, so it
 /// would take the rest of its batch to the dead letters.
-pub(super) async fn check(sends: &[SendRequest]) -> Result<(), Status> {
+pub(super) async fn check(sends: &[Box<SendRequest>]) -> Result<(), Status> {
     let messages = sends.iter().filter_map(|send| send.message.as_ref());
     let compressed = Vec::from_iter(messages.filter(|it| it.codec() != Codec::None).cloned());
     if compressed.is_empty() {

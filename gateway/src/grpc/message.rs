@@ -41,7 +41,7 @@ fn is_word(text: &str) -> bool {
 }
 
 /// Checks a message from a producer. The caller chooses its queue.
-pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, Status> {
+pub(super) fn admit(caller: &Caller, message: Message) -> Result<Box<SendRequest>, Status> {
     let topic = topic_name(message.topic)?;
     let mut system = message.system_properties.unwrap_or_default();
     let half = is_half(&system)?;
@@ -78,7 +78,7 @@ pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, St
     };
     check_content(&stored, caller.dialect)?;
     check_properties(&stored)?;
-    Ok(SendRequest {
+    Ok(Box::new(SendRequest {
         topic,
         half,
         first_check_delay_ms: match half {
@@ -87,7 +87,7 @@ pub(super) fn admit(caller: &Caller, message: Message) -> Result<SendRequest, St
         },
         message: Some(stored),
         ..SendRequest::default()
-    })
+    }))
 }
 
 fn is_half(system: &SystemProperties) -> Result<bool, Status> {

@@ -1,4 +1,4 @@
-//! What each RPC needs, beside a key. `Caller::of` takes no request that is not listed here.
+//! What each RPC needs, beside a key. `Caller` admits no request that is not listed here.
 //!
 //! The shard checks that a transaction id, receipt or recall handle is of the topic and group named.
 

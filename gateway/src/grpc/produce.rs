@@ -34,11 +34,13 @@ fn message_group(send: &SendRequest) -> Option<&str> {
     Some(&*send.message.as_ref()?.message_group).filter(|group| !group.is_empty())
 }
 
-/// A message group's messages make one run, and any other message a run by itself. Each has its
-/// place in the request.
-fn runs(sends: Vec<SendRequest>) -> Vec<Vec<(usize, SendRequest)>> {
+/// Messages that are stored in turn, each with its place in the request.
+type Run = Vec<(usize, Box<SendRequest>)>;
+
+/// A message group's messages make one run, and any other message a run by itself.
+fn runs(sends: impl Iterator<Item = Box<SendRequest>>) -> Vec<Run> {
     let (mut runs, mut groups) = (Vec::new(), HashMap::<_, Vec<_>>::new());
-    for (place, send) in sends.into_iter().enumerate() {
+    for (place, send) in sends.enumerate() {
         match message_group(&send).map(str::to_owned) {
             Some(group) => groups.entry(group).or_default().push((place, send)),
             None => runs.push(vec![(place, send)]),
@@ -46,6 +48,17 @@ fn runs(sends: Vec<SendRequest>) -> Vec<Vec<(usize, SendRequest)>> {
     }
     runs.extend(groups.into_values());
     runs
+}
+
+fn entry(message_id: String, sent: Result<Sent, Status>) -> SendResultEntry {
+    let (status, sent) = split(sent);
+    SendResultEntry {
+        status,
+        message_id,
+        transaction_id: sent.transaction_id,
+        offset: sent.offset as i64,
+        recall_handle: sent.recall_handle,
+    }
 }
 
 impl Gateway {
@@ -59,14 +72,20 @@ impl Gateway {
             let message = format!("send at most {MAX_MESSAGES_PER_REQUEST} messages in a request");
             return Err(status(Code::BadRequest, message));
         }
-        let admitted = messages.into_iter().map(|message| admit(caller, message));
-        let admitted = admitted.collect::<Result<Vec<_>, _>>()?;
+        let mut admitted = Vec::with_capacity(messages.len());
+        for message in messages {
+            admitted.push(admit(caller, message)?);
+        }
         if admitted.is_empty() || admitted.iter().any(|it| it.topic != admitted[0].topic) {
             let message = "a request needs one or more messages, all of one topic";
             return Err(status(Code::MessageCorrupted, message));
         }
         compression::check(&admitted).await?;
-        let runs = runs(admitted)
+        if admitted.len() == 1 {
+            let only = admitted.remove(0);
+            return Ok(vec![self.send_one(caller, only, caller.patience).await]);
+        }
+        let runs = runs(admitted.into_iter())
             .into_iter()
             .map(|run| self.send_run(caller, run));
         let mut entries = Vec::from_iter(join_all(runs).await.into_iter().flatten());
@@ -75,33 +94,19 @@ impl Gateway {
     }
 
     /// Each message waits for the one before it, and is not stored if that has failed.
-    async fn send_run(
-        &self,
-        caller: &Caller,
-        run: Vec<(usize, SendRequest)>,
-    ) -> Vec<(usize, SendResultEntry)> {
-        let (start, mut entries, mut failed) = (Instant::now(), Vec::new(), None);
+    async fn send_run(&self, caller: &Caller, run: Run) -> Vec<(usize, SendResultEntry)> {
+        let (start, mut entries) = (Instant::now(), Vec::with_capacity(run.len()));
+        let mut code = Code::Ok;
         for (place, send) in run {
-            let (message_id, patience) = (
-                message_id(&send),
-                caller.patience.saturating_sub(start.elapsed()),
-            );
-            let sent = match failed {
-                None => self.send_one(caller, send, &message_id, patience).await,
-                Some(code) => Err(status(
-                    code,
-                    "not stored, because an earlier message of its group failed",
-                )),
+            let patience = caller.patience.saturating_sub(start.elapsed());
+            let entry = match code {
+                Code::Ok => self.send_one(caller, send, patience).await,
+                _ => {
+                    let why = "not stored, because an earlier message of its group failed";
+                    entry(message_id(&send), Err(status(code, why)))
+                }
             };
-            failed = sent.as_ref().err().map(Status::code);
-            let (status, sent) = split(sent);
-            let entry = SendResultEntry {
-                status,
-                message_id,
-                transaction_id: sent.transaction_id,
-                offset: sent.offset as i64,
-                recall_handle: sent.recall_handle,
-            };
+            code = entry.status.as_ref().map_or(Code::Ok, Status::code);
             entries.push((place, entry));
         }
         entries
@@ -110,19 +115,19 @@ impl Gateway {
     async fn send_one(
         &self,
         caller: &Caller,
-        mut send: SendRequest,
-        message_id: &str,
+        mut send: Box<SendRequest>,
         patience: Duration,
-    ) -> Result<Sent, Status> {
+    ) -> SendResultEntry {
         if send.half {
             // A topic that was not declared at start can take minutes to reach the Settings.
             self.producers.add_topic(&caller.id, &send.topic);
         }
         // The client's own choice is ignored, as upstream does: most always say queue 0.
+        let message_id = message_id(&send);
         let hash = xxh3_64(message_id.as_bytes());
         send.queue = u32::from((hash >> 32) as u16);
-        let sent = self.shards.send(send, hash, patience);
-        sent.await.map_err(from_failure)
+        let sent = self.shards.send(send, hash, patience).await;
+        entry(message_id, sent.map_err(from_failure))
     }
 
     /// Returns the message's id.

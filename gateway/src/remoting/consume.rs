@@ -172,7 +172,7 @@ impl Session {
     pub(super) async fn send_back(&self, request: &Frame, pass: &Pass) -> Outcome {
         let sent = async {
             let locator = request.required("offset")?;
-            let back = Kind::SendBack(SendBackRequest {
+            let back = Kind::SendBack(Box::new(SendBackRequest {
                 group: group_name(request.text("group")?)?,
                 failed: Some(Failed::Locator(locator)),
                 delay_level: request.optional("delayLevel")?.unwrap_or(0),
@@ -180,7 +180,7 @@ impl Session {
                 offset_id: self.offset_id(locator).to_string(),
                 request_id: None,
                 scope: pass.rights().scope(Right::Consume),
-            });
+            }));
             let sent = self.node.call(back, PATIENCE).await;
             sent.map(|Done {}| success()).map_err(|failure| Refusal {
                 // Consuming must go on while these last, and closing would stall the client's pulls.

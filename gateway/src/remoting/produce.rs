@@ -109,7 +109,7 @@ impl Session {
                     .add_group(&self.name, &common.producer_group);
             }
             let queue = send.queue;
-            (Kind::Send(send), queue)
+            (Kind::Send(Box::new(send)), queue)
         };
         Ok(Prepared {
             request: kind,
@@ -302,13 +302,13 @@ fn retry(
     let count = request.optional::<i32>("reconsumeTimes")?.unwrap_or(0);
     admitted.message.reconsume_times = count.max(0) as u32;
     admitted.message.deliver_at_ms = 0;
-    Ok(Kind::SendBack(SendBackRequest {
+    Ok(Kind::SendBack(Box::new(SendBackRequest {
         group: group_name(group)?,
         failed: Some(Failed::Copy(admitted.message)),
         delay_level: admitted.delay_level,
         max_retries: max_retries(request)?,
         ..SendBackRequest::default()
-    }))
+    })))
 }
 
 fn several(request: &Frame, common: &Message) -> Result<Vec<Message>, Refusal> {

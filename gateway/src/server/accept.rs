@@ -10,10 +10,12 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinSet;
 use tokio::time::{Sleep, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -44,7 +46,7 @@ pub(super) struct Connection {
     _slot: OwnedSemaphorePermit,
 }
 
-/// The other end of a connection. Every request has it among its extensions.
+/// The other end of a connection.
 #[derive(Clone)]
 pub(super) struct Peer {
     pub address: SocketAddr,
@@ -104,13 +106,11 @@ impl Peer {
 }
 
 /// Makes tonic's `remote_addr` work.
-pub(super) fn with_remote_addr<B>(mut request: http::Request<B>) -> http::Request<B> {
-    let info = TcpConnectInfo {
+pub(super) fn note_caller(extensions: &mut http::Extensions, remote_addr: Option<SocketAddr>) {
+    extensions.insert(TcpConnectInfo {
         local_addr: None,
-        remote_addr: request.extensions().get().map(|peer: &Peer| peer.address),
-    };
-    request.extensions_mut().insert(info);
-    request
+        remote_addr,
+    });
 }
 
 #[derive(Clone)]
@@ -184,6 +184,24 @@ pub(super) fn incoming(
         }
     }));
     ReceiverStream::new(connections)
+}
+
+/// Gives each connection a task. Returns once the port has closed, and then its connections.
+pub(super) async fn serve_each<F>(mut incoming: Incoming, converse: impl Fn(Connection) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            connection = incoming.next() => match connection {
+                Some(Ok(connection)) => drop(connections.spawn(converse(connection))),
+                _ => break,
+            },
+            Some(_) = connections.join_next() => {}
+        }
+    }
+    while connections.join_next().await.is_some() {}
 }
 
 async fn open(

@@ -7,21 +7,28 @@
 mod reply;
 mod upload;
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
+use halfmq_protocol::rocketmq::Code;
 use halfmq_protocol::rocketmq::messaging_service_server::SERVICE_NAME;
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Request, Response};
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry};
+use tonic::Status;
 use tonic::body::Body;
-use tonic::codegen::http::{Request, Response};
-use tonic::codegen::{BoxFuture, Service};
+use tonic::service::Routes;
+use tower::ServiceExt;
 
 use self::upload::Upload;
-use super::accept::Peer;
+use super::accept::{Peer, note_caller};
 use super::budget::{Budget, TICK};
 use super::limits::{MAX_OTHER_REQUEST_BYTES, MAX_SEND_BYTES};
+use super::pace::{self, Pace};
+use super::unary::{self, Unary};
+use crate::Gateway;
+use crate::grpc::Head;
 use crate::request_times::RequestTimes;
 
 /// Consumers ask again at once, so a refusal is worth a pause.
@@ -48,6 +55,7 @@ const LIMITS: [(&str, usize); 5] = [
 
 pub(super) struct Budgets {
     by_kind: [Arc<Budget>; 5],
+    pub pace: Arc<Pace>,
     used: IntGaugeVec,
 }
 
@@ -55,7 +63,7 @@ impl Budgets {
     pub fn new(registry: &Registry) -> prometheus::Result<Arc<Self>> {
         let refusals = Opts::new(
             "halfmq_budget_refusals_total",
-            "Client requests that were refused because too many bytes were in flight.",
+            "Client requests that were refused because too much was in flight.",
         );
         let used = Opts::new(
             "halfmq_budget_used_bytes",
@@ -67,13 +75,19 @@ impl Budgets {
         registry.register(Box::new(used.clone()))?;
         let budget = |(name, limit)| Budget::new(limit, refusals.with_label_values(&[name]));
         let by_kind = LIMITS.map(budget);
-        Ok(Arc::new(Self { by_kind, used }))
+        let pace = Pace::new(refusals.with_label_values(&["pace"]));
+        Ok(Arc::new(Self {
+            by_kind,
+            pace,
+            used,
+        }))
     }
 
     pub async fn keep_time(self: Arc<Self>) {
         loop {
             tokio::time::sleep(TICK).await;
             self.by_kind.iter().for_each(|budget| budget.tick());
+            self.pace.tick();
         }
     }
 
@@ -97,13 +111,14 @@ struct Method {
     is_rocketmq: bool,
     /// A small request can have a large reply, and dropping that reply loses nothing.
     fetches: bool,
+    unary: Option<Unary>,
 }
 
 impl Method {
     fn of(service: &str, name: &str) -> Self {
         let is_rocketmq = service.strip_prefix('/') == Some(SERVICE_NAME);
         let kind = match name {
-            "SendMessage" => Kind::Send,
+            "SendMessage" if is_rocketmq => Kind::Send,
             "ReceiveMessage" => Kind::Receive,
             "Telemetry" => Kind::Session,
             _ => Kind::Other,
@@ -114,6 +129,7 @@ impl Method {
             fetches: kind == Kind::Receive
                 || name.starts_with("List")
                 || ["FindMessages", "ReadBackup"].contains(&name),
+            unary: Unary::named(name).filter(|_| is_rocketmq),
         }
     }
 
@@ -125,62 +141,86 @@ impl Method {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct Admission<S> {
+pub(super) struct Admission {
+    pub gateway: Arc<Gateway>,
     pub budgets: Arc<Budgets>,
     pub times: Arc<RequestTimes>,
-    pub inner: S,
+    /// Serves every call that is not [`Unary`].
+    pub routes: Routes,
 }
 
-impl<S> Service<Request<Body>> for Admission<S>
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
-    S::Future: Send + 'static,
-{
-    type Response = Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<Self::Response, Infallible>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        self.inner.poll_ready(context)
-    }
-
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (service, name) = request.uri().path().rsplit_once('/').unwrap_or_default();
-        let method = Method::of(service, name);
-        let timer = (method.is_rocketmq).then(|| self.times.start_grpc(name));
-        let peer = request.extensions().get::<Peer>().cloned();
-        let peer = peer.expect("every connection has one");
-        if peer.lacks_tls {
-            return Box::pin(std::future::ready(Ok(reply::lacks_tls(method))));
-        }
-        let replies = method
-            .fetches
-            .then(|| (self.budgets.of(Kind::Reply).clone(), peer.clone()));
+impl Admission {
+    pub async fn serve(self: Arc<Self>, peer: Peer, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let (upload, ticket) = Upload::new(body, method, self.budgets.of(method.kind), peer);
-        // Nothing is done until this is polled.
-        let call = self
-            .inner
-            .call(Request::from_parts(head, Body::new(upload)));
-        Box::pin(async move {
-            let _timer = timer;
-            if let Some((replies, _)) = &replies
-                && !has_room(replies).await
-            {
-                return Ok(reply::refusal(method, reply::NO_ROOM));
-            }
-            let response = call.await?;
-            if ticket.was_refused() {
-                return Ok(reply::refusal(method, upload::NO_ROOM));
-            }
-            Ok(match replies {
-                Some((replies, peer)) => reply::charge(response, method, &replies, &peer).await,
-                None => response,
-            })
-        })
+        let (service, name) = head.uri.path().rsplit_once('/').unwrap_or_default();
+        let method = Method::of(service, name);
+        let _timer = (method.is_rocketmq).then(|| self.times.start_grpc(name));
+        if peer.lacks_tls {
+            return reply::lacks_tls(method);
+        }
+        let (upload, ticket) = Upload::new(body, method, self.budgets.of(method.kind), &peer);
+        let caller = Head {
+            headers: &head.headers,
+            address: Some(peer.address),
+        };
+        // Each is boxed by itself, so that none carries the state of the largest.
+        let response = match method.unary {
+            Some(Unary::Send) => Box::pin(self.send(method, caller, upload)).await,
+            Some(Unary::EndTransaction) => Box::pin(self.end(method, caller, upload)).await,
+            Some(Unary::Ack) => Box::pin(self.ack(method, caller, upload)).await,
+            None => Ok(Box::pin(self.route(method, head, upload, &peer)).await),
+        };
+        match ticket.was_refused() {
+            true => reply::refusal(method, upload::NO_ROOM),
+            false => response.unwrap_or_else(Status::into_http),
+        }
+    }
+
+    async fn send(&self, method: Method, head: Head<'_>, upload: Upload) -> Outcome {
+        let Some(turn) = self.budgets.pace.turn() else {
+            upload.discard().await;
+            return Ok(reply::refusal(method, pace::TOO_FAST));
+        };
+        let request = unary::read(upload, head.headers, method.max_request_bytes()).await?;
+        let response = self.gateway.answer_send(head, request).await;
+        if (response.status.as_ref()).is_some_and(|status| status.code() == Code::Ok) {
+            turn.served();
+        }
+        Ok(reply::of(&response))
+    }
+
+    async fn end(&self, method: Method, head: Head<'_>, upload: Upload) -> Outcome {
+        let request = unary::read(upload, head.headers, method.max_request_bytes()).await?;
+        Ok(reply::of(&self.gateway.answer_end(head, request).await))
+    }
+
+    async fn ack(&self, method: Method, head: Head<'_>, upload: Upload) -> Outcome {
+        let request = unary::read(upload, head.headers, method.max_request_bytes()).await?;
+        Ok(reply::of(&self.gateway.answer_ack(head, request).await))
+    }
+
+    async fn route(
+        &self,
+        method: Method,
+        mut head: Parts,
+        upload: Upload,
+        peer: &Peer,
+    ) -> Response<Body> {
+        let replies = self.budgets.of(Kind::Reply);
+        if method.fetches && !has_room(replies).await {
+            return reply::refusal(method, reply::NO_ROOM);
+        }
+        note_caller(&mut head.extensions, Some(peer.address));
+        let request = Request::from_parts(head, upload);
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        match method.fetches {
+            true => reply::charge(response, method, replies, peer).await,
+            false => response,
+        }
     }
 }
+
+type Outcome = Result<Response<Body>, Status>;
 
 /// The size of a reply is not known beforehand, so the last of the budget is kept for those under way.
 async fn has_room(replies: &Budget) -> bool {

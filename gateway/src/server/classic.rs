@@ -17,11 +17,10 @@ use halfmq_config::Listen;
 use halfmq_remoting::status;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
 use self::reader::{Arrival, Reader};
 use self::writer::{Answer, Writer};
-use super::accept::{Connection, Incoming};
+use super::accept::Connection;
 use super::admission::{Budgets, Kind};
 use super::listen;
 use crate::Role;
@@ -101,29 +100,12 @@ async fn listen_on_pair(address: SocketAddr) -> anyhow::Result<[TcpListener; 2]>
     }
 }
 
-/// Returns once the port has closed, and then its connections.
-pub(super) async fn serve(
+pub(super) async fn converse(
     node: Arc<Remoting>,
     budgets: Arc<Budgets>,
     door: Door,
-    mut incoming: Incoming,
+    connection: Connection,
 ) {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            connection = incoming.next() => match connection {
-                Some(Ok(connection)) => {
-                    connections.spawn(converse(node.clone(), budgets.clone(), door, connection));
-                }
-                _ => break,
-            },
-            Some(_) = connections.join_next() => {}
-        }
-    }
-    while connections.join_next().await.is_some() {}
-}
-
-async fn converse(node: Arc<Remoting>, budgets: Arc<Budgets>, door: Door, connection: Connection) {
     let peer = connection.peer().clone();
     let (session, checks) = node.open(Ends {
         port: door.port,
@@ -188,6 +170,7 @@ async fn start_next(
         request,
         refusal,
         hold,
+        turn,
         slot,
     })) = arrival
     else {
@@ -202,6 +185,9 @@ async fn start_next(
     };
     let running = work.map(move |outcome| {
         drop((hold, timer));
+        if let (Some(turn), Ok(_)) = (turn, &outcome) {
+            turn.served();
+        }
         match outcome {
             Err(refusal) if refusal.form == Form::HangUp => Err(refusal),
             Err(refusal) if refusal.form == Form::Silence => Ok(None),

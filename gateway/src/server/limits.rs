@@ -1,14 +1,5 @@
 //! How large a client's request may be, and how many connections each port takes.
 
-use std::task::{Context, Poll};
-
-use halfmq_protocol::rocketmq::messaging_service_server::{MessagingServiceServer, SERVICE_NAME};
-use tonic::body::Body;
-use tonic::codegen::{Service, http};
-use tonic::server::NamedService;
-
-use crate::grpc::Messaging;
-
 /// Well above the body limit, so that a body somewhat too large is refused in RocketMQ's terms.
 pub(super) const MAX_SEND_BYTES: usize = 16 << 20;
 pub(super) const MAX_OTHER_REQUEST_BYTES: usize = 512 << 10;
@@ -37,44 +28,6 @@ impl Connections {
             clients: share(6, 16_384),
             http: share(1, 256),
             cluster: share(1, 1024),
-        }
-    }
-}
-
-/// The messaging service, with room for bodies in sends alone.
-#[derive(Clone)]
-pub(super) struct SizedMessaging {
-    sends: MessagingServiceServer<Messaging>,
-    others: MessagingServiceServer<Messaging>,
-}
-
-impl SizedMessaging {
-    pub fn new(messaging: Messaging) -> Self {
-        let server = MessagingServiceServer::new(messaging);
-        Self {
-            sends: server.clone().max_decoding_message_size(MAX_SEND_BYTES),
-            others: server.max_decoding_message_size(MAX_OTHER_REQUEST_BYTES),
-        }
-    }
-}
-
-impl NamedService for SizedMessaging {
-    const NAME: &'static str = SERVICE_NAME;
-}
-
-impl Service<http::Request<Body>> for SizedMessaging {
-    type Response = http::Response<Body>;
-    type Error = std::convert::Infallible;
-    type Future = tonic::codegen::BoxFuture<Self::Response, Self::Error>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        match request.uri().path().ends_with("/SendMessage") {
-            true => self.sends.call(request),
-            false => self.others.call(request),
         }
     }
 }

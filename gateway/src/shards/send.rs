@@ -17,7 +17,7 @@ impl Shards {
     /// `hash` is of the message's id.
     pub(crate) async fn send(
         &self,
-        send: SendRequest,
+        send: Box<SendRequest>,
         hash: u64,
         patience: Duration,
     ) -> Result<Sent, Failure> {
@@ -53,7 +53,7 @@ impl Shards {
         loop {
             if let Some(home) = self.placement().home_of_group(group) {
                 let patience = deadline.saturating_duration_since(Instant::now());
-                let sent = self.call_supplied(home, Kind::Send(send.clone()), patience);
+                let sent = self.call_supplied(home, Kind::Send(Box::new(send.clone())), patience);
                 match sent.await {
                     Err(failure) if failure == Failure::group_moves() => {}
                     done => return done,
@@ -84,10 +84,10 @@ impl Shards {
         half: &SendRequest,
         patience: Duration,
     ) -> Result<Option<Sent>, Failure> {
-        let again = Kind::Send(SendRequest {
+        let again = Kind::Send(Box::new(SendRequest {
             only_as_resend: true,
             ..half.clone()
-        });
+        }));
         let sent = tokio::select! {
             biased;
             sent = self.call(shard, again, patience) => sent,

@@ -240,7 +240,7 @@ impl Case {
 }
 
 fn send_request(send: &Send) -> request::Kind {
-    request::Kind::Send(SendRequest {
+    request::Kind::Send(Box::new(SendRequest {
         topic: TOPICS[send.topic].name.into(),
         message: Some(Message {
             message_id: send.message_id.to_string(),
@@ -255,5 +255,5 @@ fn send_request(send: &Send) -> request::Kind {
         first_check_delay_ms: send.first_check_delay_ms,
         request_id: send.request,
         ..SendRequest::default()
-    })
+    }))
 }

@@ -182,7 +182,7 @@ impl Connection for Gateway {
             request_id: Some(id),
             ..SendRequest::default()
         };
-        let sent: Sent = self.call(Kind::Send(send)).await?;
+        let sent: Sent = self.call(Kind::Send(Box::new(send))).await?;
         Ok(match message.half {
             true => sent.transaction_id,
             false => sent.recall_handle,

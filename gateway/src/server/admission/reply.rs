@@ -18,6 +18,7 @@ use crate::grpc::Undelivered;
 use crate::server::accept::Peer;
 use crate::server::budget::{Budget, Hold, Transfer};
 use crate::server::client_tls::PLAINTEXT_REFUSED;
+use crate::server::unary::framed;
 
 pub(super) const NO_ROOM: &str =
     "this node has too many bytes of replies that wait for their readers; retry";
@@ -80,11 +81,15 @@ fn with_status(code: Code, why: &str) -> Response<Body> {
         code: code.into(),
         message: why.to_owned(),
     });
-    let message = HeartbeatResponse { status }.encode_to_vec();
-    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    of(&HeartbeatResponse { status })
+}
+
+/// A whole reply of one message.
+pub(super) fn of(message: &impl Message) -> Response<Body> {
+    let ok = HeaderValue::from_static("0");
     let mut response = Response::new(Body::new(Encoded {
-        data: [framed.into()].into(),
-        trailers: Some(HeaderMap::from_iter([(Status::GRPC_STATUS, 0.into())])),
+        data: [framed(message)].into(),
+        trailers: Some(HeaderMap::from_iter([(Status::GRPC_STATUS, ok)])),
         charge: None,
         undelivered: None,
     }));

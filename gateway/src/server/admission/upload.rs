@@ -7,9 +7,10 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::Frame;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tonic::Status;
-use tonic::body::Body;
 
 use super::{Kind, Method};
 use crate::server::accept::Peer;
@@ -67,7 +68,7 @@ impl Framing {
 }
 
 pub(super) struct Upload {
-    body: Body,
+    body: Incoming,
     method: Method,
     budget: Arc<Budget>,
     peer: Peer,
@@ -80,10 +81,10 @@ pub(super) struct Upload {
 
 impl Upload {
     pub fn new(
-        body: Body,
+        body: Incoming,
         method: Method,
         budget: &Arc<Budget>,
-        peer: Peer,
+        peer: &Peer,
     ) -> (Self, Arc<Ticket>) {
         let ticket = Arc::new(Ticket {
             hold: Mutex::new(budget.hold()),
@@ -93,13 +94,18 @@ impl Upload {
             body,
             method,
             budget: budget.clone(),
-            peer,
+            peer: peer.clone(),
             ticket: ticket.clone(),
             framing: Framing::default(),
             transfer: None,
             is_charged: false,
         };
         (upload, ticket)
+    }
+
+    /// For a request that is refused unread: an answer in mid-upload would reset its stream.
+    pub async fn discard(mut self) {
+        while let Some(Ok(_)) = self.body.frame().await {}
     }
 
     /// The decoder keeps a buffer as large as the largest message, and so does the hold.
@@ -152,7 +158,8 @@ impl http_body::Body for Upload {
                 None => self.transfer = None,
             }
             if !self.ticket.was_refused() {
-                return Poll::Ready(frame);
+                let broken = |error| Status::from_error(Box::new(error));
+                return Poll::Ready(frame.map(|frame| frame.map_err(broken)));
             }
             // A refused request is read and discarded: an answer in mid-upload would reset its
             // stream, and some clients would report that and not the answer.

@@ -17,6 +17,7 @@ use crate::server::accept::{Connection, Peer};
 use crate::server::admission::{Budgets, Kind};
 use crate::server::budget::{Budget, Hold, Transfer};
 use crate::server::client_tls::PLAINTEXT_REFUSED;
+use crate::server::pace::{TOO_FAST, Turn};
 
 /// Clients send a heartbeat, or ask for routes, every 30 s.
 const MAX_SILENCE: Duration = Duration::from_secs(120);
@@ -36,6 +37,8 @@ pub(super) struct Arrival {
     /// If it is refused, it has no body.
     pub refusal: Option<Refusal>,
     pub hold: Hold,
+    /// For a send.
+    pub turn: Option<Turn>,
     /// Kept until the answer is written, so that a client which reads none is not read either.
     pub slot: OwnedSemaphorePermit,
 }
@@ -138,6 +141,11 @@ impl Reader {
                     || (is_pull(request.code) && !has_room(budgets.of(Kind::Reply)));
                 lacks_room.then(|| busy().hang_up_if(misreads_errors(&request)))
             });
+        let turn = (refusal.is_none() && is_send(request.code)).then(|| budgets.pace.turn());
+        let (refusal, turn) = match turn {
+            Some(None) => (Some(Refusal::new(status::SYSTEM_BUSY, TOO_FAST)), None),
+            turn => (refusal, turn.flatten()),
+        };
         if refusal.is_some() {
             let mut body = (&mut self.client).take(body_bytes as u64);
             tokio::io::copy_buf(&mut body, &mut tokio::io::sink()).await?;
@@ -153,6 +161,7 @@ impl Reader {
             request,
             refusal,
             hold,
+            turn,
             slot,
         })
     }

@@ -19,14 +19,15 @@ use crate::server::budget::{Budget, Hold};
 
 const MAX_STALL: Duration = Duration::from_secs(60);
 const CHUNK_BYTES: usize = 64 << 10;
+/// They share a system call. Checks and notices wait for them.
+const ANSWERS_PER_TURN: usize = 64;
 const SMALL_BODY_BYTES: usize = 1 << 10;
 const TIDY_EVERY: Duration = Duration::from_secs(30);
 
 pub(super) struct Answer {
     head: Vec<u8>,
     body: Bytes,
-    _hold: Hold,
-    _slot: OwnedSemaphorePermit,
+    held: (Hold, OwnedSemaphorePermit),
 }
 
 impl Answer {
@@ -42,9 +43,12 @@ impl Answer {
         Self {
             head,
             body: frame.body,
-            _hold: hold,
-            _slot: slot,
+            held: (hold, slot),
         }
+    }
+
+    fn into_parts(self) -> (Vec<u8>, Bytes, (Hold, OwnedSemaphorePermit)) {
+        (self.head, self.body, self.held)
     }
 }
 
@@ -70,7 +74,7 @@ impl Writer {
         mut answers: mpsc::UnboundedReceiver<Answer>,
         mut checks: Option<ProducerStream>,
     ) -> io::Result<()> {
-        let mut tidy = tokio::time::interval(TIDY_EVERY);
+        let (mut tidy, mut ready) = (tokio::time::interval(TIDY_EVERY), Vec::new());
         loop {
             checks.take_if(|_| session.ended.is_cancelled());
             let takes_checks = checks.is_some();
@@ -81,27 +85,30 @@ impl Writer {
                 () = session.ended.cancelled(), if takes_checks => {}
                 Some(check) = check => {
                     let request = session.check_request(check).map_err(io::Error::other)?;
-                    self.write(&request.encode_head(), &request.body, true).await?;
+                    self.write([(request.encode_head(), request.body, ())]).await?;
                 }
-                notice = session.next_notice() => self.write(&notice.encode_head(), &[], true).await?,
-                answer = answers.recv() => match answer {
-                    Some(answer) => self.write(&answer.head, &answer.body, answers.is_empty()).await?,
-                    None => return self.client.flush().await,
+                notice = session.next_notice() => self.write([(notice.encode_head(), notice.body, ())]).await?,
+                count = answers.recv_many(&mut ready, ANSWERS_PER_TURN) => match count {
+                    0 => return Ok(()),
+                    _ => self.write(ready.drain(..).map(Answer::into_parts)).await?,
                 },
                 _ = tidy.tick() => session.tidy(),
             }
         }
     }
 
-    async fn write(&mut self, head: &[u8], body: &[u8], flush: bool) -> io::Result<()> {
+    /// Each frame is its head, its body, and what it holds until it is written.
+    async fn write<T>(
+        &mut self,
+        frames: impl IntoIterator<Item = (Vec<u8>, Bytes, T)>,
+    ) -> io::Result<()> {
         let transfer = self.budget.transfer(&self.peer);
-        for chunk in head.chunks(CHUNK_BYTES).chain(body.chunks(CHUNK_BYTES)) {
-            timeout(MAX_STALL, self.client.write_all(chunk)).await??;
-            transfer.moved();
+        for (head, body, _held) in frames {
+            for chunk in head.chunks(CHUNK_BYTES).chain(body.chunks(CHUNK_BYTES)) {
+                timeout(MAX_STALL, self.client.write_all(chunk)).await??;
+                transfer.moved();
+            }
         }
-        if flush {
-            timeout(MAX_STALL, self.client.flush()).await??;
-        }
-        Ok(())
+        timeout(MAX_STALL, self.client.flush()).await?
     }
 }

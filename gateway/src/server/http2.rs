@@ -1,0 +1,78 @@
+//! The gRPC clients' connections.
+//!
+//! One task runs a connection and all its calls. With a task for each call, each reply would be
+//! written by itself, and that system call would cost more than the rest of the reply.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::MAX_STREAMS_PER_CONNECTION;
+use super::accept::Connection;
+use super::admission::Admission;
+
+/// A client that vanished without a word is dropped, and so asked no more, within twice this.
+const PING: Duration = Duration::from_secs(15);
+
+type Call = BoxFuture<'static, ()>;
+
+/// The calls that hyper has started since the connection last looked.
+#[derive(Clone, Default)]
+struct Started(Arc<Mutex<Vec<Call>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Started {
+    fn execute(&self, call: F) {
+        self.0.lock().push(Box::pin(call));
+    }
+}
+
+fn advance(calls: &mut FuturesUnordered<Call>, context: &mut Context<'_>) {
+    while calls.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+}
+
+/// After `draining` it takes no new calls, and returns when the others have ended.
+pub(super) async fn converse(
+    admission: Arc<Admission>,
+    connection: Connection,
+    draining: CancellationToken,
+) {
+    let (peer, started) = (connection.peer().clone(), Started::default());
+    let service = service_fn(|request| {
+        let reply = admission.clone().serve(peer.clone(), request);
+        reply.map(Ok::<_, Infallible>).boxed()
+    });
+    let connection = Builder::new(started.clone())
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .keep_alive_interval(PING)
+        .keep_alive_timeout(PING)
+        .serve_connection(TokioIo::new(connection), service);
+    let (mut connection, mut draining) = (pin!(connection), pin!(draining.cancelled().fuse()));
+    let mut calls = FuturesUnordered::new();
+    let ended = poll_fn(|context| {
+        if draining.as_mut().poll(context).is_ready() {
+            connection.as_mut().graceful_shutdown();
+        }
+        advance(&mut calls, context);
+        let ended = connection.as_mut().poll(context);
+        calls.extend(started.0.lock().drain(..));
+        advance(&mut calls, context);
+        ended
+    });
+    if let Err(error) = ended.await {
+        tracing::debug!(peer = %peer.address, %error, "a gRPC connection failed");
+    }
+}
