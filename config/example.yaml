@@ -1,5 +1,5 @@
 # halfmq standalone --config config/example.yaml
-# Every key is optional, and docs/configuration.md describes them all.
+# Every key is optional, and docs/reference.md describes them all.
 dataDir: halfmq-data
 listen:
   grpc: 127.0.0.1:8081

@@ -1,4 +1,4 @@
-# example.yaml has one of each kind, and docs/kubernetes.md has every field.
+# example.yaml has one of each kind, and docs/reference.md has every field.
 
 # The BrokerCluster's name. Empty means the release's.
 name: ""
