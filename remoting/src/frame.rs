@@ -1,11 +1,11 @@
 //! `i32 length of the rest | u8 encoding | u24 header length | header | body`
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use compact_str::ToCompactString;
 
-use crate::{Malformed, header, reader};
+use crate::{Fields, Malformed, header, reader};
 
 /// The Java client's own limit.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -38,7 +38,7 @@ pub struct Frame {
     pub opaque: i32,
     pub flag: i32,
     pub remark: String,
-    pub fields: BTreeMap<String, String>,
+    pub fields: Fields,
     pub body: Bytes,
 }
 
@@ -70,8 +70,8 @@ impl Frame {
         self
     }
 
-    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.fields.insert(name.to_owned(), value.to_string());
+    pub fn with(mut self, name: &str, value: impl ToCompactString) -> Self {
+        self.fields.insert(name, value);
         self
     }
 
@@ -95,7 +95,7 @@ impl Frame {
 
     /// None also if it is empty.
     pub fn optional_text(&self, name: &str) -> Option<&str> {
-        Some(self.fields.get(name)?.as_str()).filter(|text| !text.is_empty())
+        self.fields.get(name).filter(|text| !text.is_empty())
     }
 
     pub fn text(&self, name: &str) -> Result<&str, Malformed> {

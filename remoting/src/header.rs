@@ -1,14 +1,14 @@
 //! The two encodings of a frame's header.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::{Buf, BufMut, Bytes};
+use compact_str::{CompactString, ToCompactString};
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::reader::{long_text, short_text, take};
-use crate::{Encoding, Frame, MAX_FIELDS, Malformed};
+use crate::{Encoding, Fields, Frame, MAX_FIELDS, Malformed};
 
 /// By their number in the binary encoding.
 const LANGUAGES: [&str; 13] = [
@@ -28,7 +28,7 @@ fn number_of(language: &str) -> Option<usize> {
 
 /// Fields are meant to be strings, but the C++ client writes numbers bare. Null is empty.
 #[derive(Default)]
-struct Scalar(String);
+struct Scalar(CompactString);
 
 impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -39,7 +39,7 @@ impl<'de> Deserialize<'de> for Scalar {
 macro_rules! visit_as_text {
     ($($method:ident($type:ty)),*) => {$(
         fn $method<E>(self, value: $type) -> Result<Self, E> {
-            Ok(Self(value.to_string()))
+            Ok(Self(value.to_compact_string()))
         }
     )*};
 }
@@ -51,20 +51,22 @@ impl Visitor<'_> for Scalar {
         f.write_str("a single value")
     }
 
-    visit_as_text!(
-        visit_str(&str),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64)
-    );
+    fn visit_str<E>(self, value: &str) -> Result<Self, E> {
+        Ok(Self(value.into()))
+    }
+
+    visit_as_text!(visit_bool(bool), visit_i64(i64), visit_u64(u64));
 
     fn visit_unit<E>(self) -> Result<Self, E> {
         Ok(self)
     }
 }
 
-#[derive(Default)]
-struct Fields(BTreeMap<String, String>);
+impl Serialize for Fields {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.iter())
+    }
+}
 
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -80,9 +82,9 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((name, Scalar(value))) = map.next_entry()? {
-            self.0.insert(name, value);
-            if self.0.len() > MAX_FIELDS {
+        while let Some((Scalar(name), Scalar(value))) = map.next_entry()? {
+            self.put(name, value);
+            if self.len() > MAX_FIELDS {
                 return Err(A::Error::custom("too many fields"));
             }
         }
@@ -112,8 +114,8 @@ pub(crate) fn decode_json(bytes: &[u8]) -> Result<Frame, Malformed> {
         version: header.version,
         opaque: header.opaque,
         flag: header.flag,
-        remark: header.remark.0,
-        fields: header.ext_fields.unwrap_or_default().0,
+        remark: header.remark.0.into(),
+        fields: header.ext_fields.unwrap_or_default(),
         body: Bytes::new(),
     })
 }
@@ -123,7 +125,7 @@ pub(crate) fn encode_json(frame: &Frame, into: &mut Vec<u8>) {
     #[serde(rename_all = "camelCase")]
     struct Header<'a> {
         code: i32,
-        ext_fields: &'a BTreeMap<String, String>,
+        ext_fields: &'a Fields,
         flag: i32,
         language: &'a str,
         opaque: i32,
@@ -158,7 +160,8 @@ pub(crate) fn decode_binary(mut bytes: Bytes) -> Result<Frame, Malformed> {
     let mut entries = take(&mut bytes, length)?;
     while entries.has_remaining() {
         let name = short_text(&mut entries)?;
-        frame.fields.insert(name, long_text(&mut entries)?);
+        let value = long_text(&mut entries)?;
+        frame.fields.put(name.into(), value.into());
         if frame.fields.len() > MAX_FIELDS {
             return Err(Malformed(format!("a header has over {MAX_FIELDS} fields")));
         }
@@ -176,7 +179,7 @@ pub(crate) fn encode_binary(frame: &Frame, into: &mut Vec<u8>) {
     into.put_slice(frame.remark.as_bytes());
     let sizes = frame.fields.iter().map(|(k, v)| 6 + k.len() + v.len());
     into.put_u32(sizes.sum::<usize>() as u32);
-    for (name, value) in &frame.fields {
+    for (name, value) in frame.fields.iter() {
         into.put_u16(name.len() as u16);
         into.put_slice(name.as_bytes());
         into.put_u32(value.len() as u32);

@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod bodies;
 pub mod code;
+mod fields;
 mod frame;
 mod header;
 pub mod properties;
@@ -14,6 +15,7 @@ mod record;
 pub mod status;
 pub mod sys_flag;
 
+pub use fields::Fields;
 pub use frame::{Encoding, Frame, MAX_FIELDS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, VERSION};
 pub use record::{MAX_TOPIC_BYTES, OffsetId, Record};
 

@@ -49,17 +49,17 @@ impl Credentials {
     /// For a classic request, once its fields and body are complete.
     pub(crate) fn sign_classic(&self, request: &mut Frame) {
         let fields = &mut request.fields;
-        fields.insert("AccessKey".to_owned(), self.access_key.clone());
+        fields.insert("AccessKey", &self.access_key);
         let key = hmac::Key::new(
             hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
             self.secret_key.as_bytes(),
         );
         let mut signature = hmac::Context::with_key(&key);
-        for value in fields.values() {
+        for (_, value) in fields.iter() {
             signature.update(value.as_bytes());
         }
         signature.update(&request.body);
-        fields.insert("Signature".to_owned(), STANDARD.encode(signature.sign()));
+        fields.insert("Signature", STANDARD.encode(signature.sign()));
     }
 }
 

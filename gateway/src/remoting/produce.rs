@@ -60,9 +60,7 @@ pub(super) fn max_retries(request: &Frame) -> Result<Option<u32>, Refusal> {
 
 pub(super) fn spell_out(send: &mut Frame) {
     for (letter, name) in LONG_NAMES {
-        if let Some(value) = send.fields.remove(letter) {
-            send.fields.insert(name.to_owned(), value);
-        }
+        send.fields.rename(letter, name);
     }
 }
 

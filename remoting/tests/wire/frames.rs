@@ -189,7 +189,8 @@ prop_compose! {
         body in any::<Vec<u8>>(),
     ) -> Frame {
         let (code, version, body) = (code.into(), version.into(), body.into());
-        Frame { encoding, code, language, version, opaque, flag, remark, fields, body }
+        let frame = Frame { encoding, code, language, version, opaque, flag, remark, body, ..Frame::default() };
+        fields.iter().fold(frame, |frame, (name, value)| frame.with(name, value))
     }
 }
 

@@ -175,7 +175,7 @@ async fn only_the_order_that_routes_have_can_be_pinned() {
     let refused = nameserver.expect(INVALID_PARAMETER, put("shard-0:2")).await;
     assert_mentions(&refused.remark, &["shard-0:4", "updateTopic"]);
     let pinned = nameserver.ok(setting(code::GET_SETTING)).await;
-    assert_eq!(pinned.fields["value"], "shard-0:4");
+    assert_eq!(&pinned.fields["value"], "shard-0:4");
     let other = put("shard-0:4").with("namespace", "PROJECT_CONFIG");
     nameserver.expect(NOT_SUPPORTED, other).await;
 }

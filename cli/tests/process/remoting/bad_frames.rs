@@ -202,7 +202,7 @@ async fn any_value_in_any_field_gets_an_answer_and_leaves_the_node_whole() {
     let values = Vec::from_iter(limits.iter().map(String::as_str).chain(absurd));
     let mut rounds = Vec::new();
     for (request, _) in requests(&mut client).await {
-        for name in request.fields.keys() {
+        for (name, _) in request.fields.iter() {
             rounds.push(Vec::from_iter(
                 values.iter().map(|it| request.clone().with(name, it)),
             ));

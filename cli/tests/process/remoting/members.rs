@@ -24,7 +24,7 @@ async fn members_are_told_when_one_joins_unregisters_or_disconnects_but_not_when
 
     second.join("b").await;
     let notice = first.next_request(CHANGED).await;
-    assert!(notice.is_one_way() && notice.fields["consumerGroup"] == GROUP);
+    assert!(notice.is_one_way() && &notice.fields["consumerGroup"] == GROUP);
     assert_eq!(first.members().await, ["a", "b", "c"]);
     second.join("b").await;
     second

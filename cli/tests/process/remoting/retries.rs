@@ -45,7 +45,7 @@ async fn a_message_returns_as_the_same_one_until_it_is_a_dead_letter_that_can_be
             "TAGS",
             "own",
         ];
-        let (key, id) = (&*sent.fields["transactionId"], &*sent.fields["msgId"]);
+        let (key, id) = (&sent.fields["transactionId"], &sent.fields["msgId"]);
         assert_eq!(
             names.map(|it| properties(&record)[it]),
             [key, id, TOPIC, "a", "1"]
@@ -106,7 +106,8 @@ async fn a_retry_of_a_committed_message_is_no_half() {
     client.ok(send_back(id_of(&sent).offset, 0)).await;
     client.await_record(RETRIES, 0).await;
     let mut copy = own_copy("copied by 4.4.0", 1, 16);
-    *copy.fields.get_mut("i").unwrap() += &joined(&[("TRAN_MSG", "true")]);
+    let properties = copy.fields["i"].to_owned() + &joined(&[("TRAN_MSG", "true")]);
+    copy.fields.insert("i", properties);
     client.ok(copy).await;
     assert_eq!(
         client.await_record(RETRIES, 1).await.body,

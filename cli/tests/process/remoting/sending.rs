@@ -50,7 +50,7 @@ async fn a_message_comes_back_whole_by_pull_key_and_id_under_either_spelling() {
         assert_eq!(record, expected);
         assert!((started_ms..=now_ms()).contains(&record.stored_ms));
         let unique_key = &sent.fields["transactionId"];
-        let added = [("UNIQ_KEY", &**unique_key), ("CLUSTER", "DefaultCluster")];
+        let added = [("UNIQ_KEY", unique_key), ("CLUSTER", "DefaultCluster")];
         for (name, value) in own.into_iter().chain(added) {
             assert_eq!(properties(&record)[name], value);
         }
@@ -182,12 +182,12 @@ async fn a_batch_takes_consecutive_offsets_and_its_entries_keep_their_own_keys()
     request.code = code::SEND_BATCH;
     let sent = client.ok(request).await;
     assert_eq!(number(&sent, "queueOffset"), 1);
-    assert!(!sent.fields.contains_key("batchUniqId"));
+    assert!(sent.fields.get("batchUniqId").is_none());
 
     let stored = records(&client.ok(pull(TOPIC, 1, 1)).await);
     assert_eq!(texts(&stored), ["a", "b", "c"]);
     let ids = Vec::from_iter(stored.iter().map(|it| it.id.to_string()));
-    assert_eq!(sent.fields["msgId"], ids.join(","));
+    assert_eq!(&sent.fields["msgId"], ids.join(","));
     assert_eq!(Vec::from_iter(stored.iter().map(|it| it.flag)), [0, 9, 0]);
     let keys = HashSet::<_>::from_iter(stored.iter().map(|it| properties(it)["UNIQ_KEY"]));
     assert!(keys.len() == 3 && keys.contains("OWN"), "{keys:?}");

@@ -60,14 +60,14 @@ async fn a_half_is_checked_and_decided_only_through_its_own_shard() {
     let mut first = Classic::to_broker(&cluster.brokers[0]).await;
     first.ok(producer_heartbeat("b", PRODUCERS)).await;
     let check = first.next_request(CHECK).await;
-    assert_eq!(check.fields["bname"], "shard-0");
+    assert_eq!(&check.fields["bname"], "shard-0");
     first.ok(answer_check(&check, COMMIT)).await;
     assert_eq!(texts(&first.read(TOPIC, 0).await), ["orphan"]);
 
     second.ok(half(TOPIC, 0, "own")).await;
     let check = second.next_request(CHECK).await;
     assert_eq!(
-        (&*check.fields["bname"], texts(&records(&check))),
+        (&check.fields["bname"], texts(&records(&check))),
         ("shard-1", vec!["own"])
     );
 }

@@ -37,7 +37,7 @@ async fn a_half_has_an_offset_id_and_takes_its_place_in_the_queue_at_its_commit(
     );
     assert_eq!(
         properties(&all[1])["UNIQ_KEY"],
-        sent.fields["transactionId"]
+        &sent.fields["transactionId"]
     );
     assert_eq!(properties(&all[1]).get("TRAN_MSG"), None);
     let viewed = records(&client.ok(view(id_of(&sent).offset)).await);

@@ -45,7 +45,7 @@ pub struct Classic {
 /// As `AclClientRPCHook` does.
 pub fn sign(request: Frame, key: &Key) -> Frame {
     let request = request.with("AccessKey", &key.access);
-    let values = String::from_iter(request.fields.values().map(String::as_str));
+    let values = String::from_iter(request.fields.iter().map(|(_, value)| value));
     let text = [values.as_bytes(), &request.body].concat();
     let signature = key.sign(ring::hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, &text);
     request.with(

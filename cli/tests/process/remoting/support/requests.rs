@@ -53,7 +53,8 @@ pub fn send(topic: &str, queue: i32, body: impl AsRef<[u8]>) -> Frame {
 
 /// Adds properties to a send.
 pub fn having(mut send: Frame, pairs: &[(&str, &str)]) -> Frame {
-    *send.fields.get_mut("properties").unwrap() += &joined(pairs);
+    let properties = send.fields["properties"].to_owned() + &joined(pairs);
+    send.fields.insert("properties", properties);
     send
 }
 
@@ -63,7 +64,7 @@ pub fn in_letters(mut send: Frame) -> Frame {
                  flag properties reconsumeTimes unitMode maxReconsumeTimes batch";
     for (letter, name) in ('a'..).zip(words(names)) {
         let value = send.fields.remove(name).unwrap();
-        send.fields.insert(letter.into(), value);
+        send.fields.insert(&letter.to_string(), value);
     }
     send.code = code::SEND_SHORT;
     send
