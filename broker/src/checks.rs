@@ -201,6 +201,11 @@ impl Shard {
                     agenda.await_producer(lane.topic);
                     continue;
                 }
+                // Its head need not be read: a freed slot brings a round, and that another look.
+                if ends_in_check(lane.stage, &settings) && *free_slots == 0 {
+                    agenda.look_at(lane.topic, now_ms);
+                    continue;
+                }
                 let wait_ms = wait_ms(lane.stage, &settings);
                 let until_ms = now_ms.saturating_sub(wait_ms);
                 let Some(earliest_ms) = self.leader.query(|e| e.earliest_ms(lane, until_ms))?

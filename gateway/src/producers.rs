@@ -80,7 +80,8 @@ impl Session {
 struct Outlet {
     number: u64,
     pass: Pass,
-    checks: mpsc::Sender<Handover>,
+    /// Boxed, as an empty channel has room for 32.
+    checks: mpsc::Sender<Box<Handover>>,
     bytes: Arc<Semaphore>,
 }
 
@@ -285,7 +286,7 @@ impl Producers {
             room: outlet.and_then(|outlet| Some([take(&outlet.bytes)?, take(&self.check_bytes)?])),
         };
         if let Some(outlet) = outlet.filter(|_| handover.room.is_some()) {
-            let _ = outlet.checks.try_send(handover);
+            let _ = outlet.checks.try_send(Box::new(handover));
         }
     }
 }
@@ -312,7 +313,7 @@ pub(crate) struct ProducerStream {
     producers: Arc<Producers>,
     pub client_id: String,
     number: u64,
-    checks: mpsc::Receiver<Handover>,
+    checks: mpsc::Receiver<Box<Handover>>,
 }
 
 impl ProducerStream {

@@ -20,6 +20,8 @@ use crate::clock::Clock;
 use crate::entry::Batch;
 use crate::record::Record;
 
+/// This many records wait for no others, which can be read while these are synced.
+const WORTH_A_SYNC: usize = 16;
 const ENTRY_RECORDS: usize = 4096;
 /// An entry takes no more records once it has this much.
 const ENTRY_BYTES: usize = 4 << 20;
@@ -176,7 +178,9 @@ impl Proposer {
             let depth = 1 + usize::from(self.pipelined.load(Ordering::Relaxed));
             if in_flight.len() < depth {
                 // Requests that have been read but not yet handled get to join this entry.
-                tokio::task::yield_now().await;
+                if self.queue.lock().waiting.len() < WORTH_A_SYNC {
+                    tokio::task::yield_now().await;
+                }
                 match self.next_entry() {
                     None if in_flight.is_empty() => return,
                     Some((records, waiters)) if !records.is_empty() => {

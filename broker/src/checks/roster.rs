@@ -57,7 +57,7 @@ pub(super) struct Order {
 struct Producer {
     share: usize,
     /// By gateway. A client may hold a stream to several nodes.
-    streams: BTreeMap<u64, ProducerUpdate>,
+    streams: BTreeMap<u64, Box<ProducerUpdate>>,
     /// The unanswered checks, oldest first, with their times and topics.
     slots: VecDeque<(Locator, u64, TopicId)>,
     resting_until_ms: u64,
@@ -174,7 +174,7 @@ impl Roster {
                 .extend(producer.slots.drain(..).map(|it| it.2));
         }
         if !(update.topics.is_empty() && update.producer_groups.is_empty()) {
-            producer.streams.insert(gateway, update);
+            producer.streams.insert(gateway, Box::new(update));
             self.has_news = true;
         }
         for audience in producer.audiences() {

@@ -72,6 +72,12 @@ pub(super) struct Lag {
 }
 
 impl TopicSurvey {
+    /// How much older its oldest pending half may get within the window.
+    fn slack_ms(&self) -> Option<i64> {
+        let slack_ms = self.check_window.as_millis() as i64 - self.halves.oldest_age_ms as i64;
+        (self.halves.counts[Listed::Pending as usize] > 0).then_some(slack_ms)
+    }
+
     fn add(&mut self, other: &Self) {
         self.totals.committed += other.totals.committed;
         self.totals.rolled_back += other.totals.rolled_back;
@@ -86,9 +92,13 @@ impl TopicSurvey {
         for (sum, count) in self.check_results.iter_mut().zip(other.check_results) {
             *sum += count;
         }
+        let slack_ms = [&*self, other].into_iter().filter_map(Self::slack_ms).min();
         self.halves.add(&other.halves);
         self.without_producer += other.without_producer;
-        self.check_window = self.check_window.max(other.check_window);
+        // So that the oldest age exceeds it just if that is so in one of the topics.
+        let window_ms = slack_ms.map(|ms| self.halves.oldest_age_ms.saturating_add_signed(ms));
+        let longest = self.check_window.max(other.check_window);
+        self.check_window = window_ms.map_or(longest, Duration::from_millis);
         self.delayed += other.delayed;
         self.overdue_ms = self.overdue_ms.max(other.overdue_ms);
         for halves in other.producers.values() {
@@ -344,5 +354,25 @@ mod tests {
             labels.filter(|label| label != OTHERS).count()
         };
         assert_eq!([(); 3].map(|()| named_in_next_topic()), [64, 36, 0]);
+    }
+
+    #[test]
+    fn a_long_window_among_the_others_hides_no_overdue_half() {
+        let summed = |topics: &[(u64, u64, u64)]| {
+            let mut sum = TopicSurvey::default();
+            for &(pending, oldest_age_ms, window_ms) in topics {
+                sum.add(&TopicSurvey {
+                    halves: Halves {
+                        counts: [pending, 0, 0],
+                        oldest_age_ms,
+                    },
+                    check_window: Duration::from_millis(window_ms),
+                    ..TopicSurvey::default()
+                });
+            }
+            (sum.halves.oldest_age_ms, sum.check_window.as_millis())
+        };
+        assert_eq!(summed(&[(0, 0, 900), (1, 30, 20), (1, 50, 900)]), (50, 40));
+        assert_eq!(summed(&[(1, 10, 20), (1, 50, 900), (0, 0, 1)]), (50, 60));
     }
 }

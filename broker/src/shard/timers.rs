@@ -17,6 +17,9 @@ const MAX_SLEEP_MS: u64 = 1000;
 const RETRY_MS: u64 = 100;
 /// Their commands may share an entry, which is applied without a pause.
 const TOPICS_AT_ONCE: usize = 8;
+/// A look reads every topic that is due, so many fire before the next. Not all do, or the oldest
+/// backlog would wait for them after each of its steps.
+const TOPICS_PER_LOOK: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Alarm {
@@ -43,8 +46,8 @@ impl Shard {
             if first_ms > now_ms {
                 return Ok(first_ms);
             }
-            // A look reads every topic that is due, so all of them fire before the next.
             next.retain(|(_, due_ms)| *due_ms <= now_ms);
+            next.truncate(TOPICS_PER_LOOK);
             for due in next.chunks(TOPICS_AT_ONCE) {
                 let fire = |&(topic, _): &_| self.leader.propose(&Command::Fire { topic });
                 try_join_all(due.iter().map(fire)).await.or_fail()?;

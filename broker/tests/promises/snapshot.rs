@@ -150,7 +150,7 @@ impl Snapshot {
             });
             match node.shard.handle(get).await {
                 Ok(reply::Kind::Transaction(shown)) => {
-                    drop(self.transactions.insert(*serial, shown))
+                    drop(self.transactions.insert(*serial, *shown))
                 }
                 Err(failure) if failure.fault() == Fault::UnknownTransaction => {}
                 other => panic!("looking up transaction {serial} gave {other:?}"),

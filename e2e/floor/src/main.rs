@@ -1,6 +1,6 @@
 //! The floor: a bare tonic service that appends each request to a file and syncs in groups.
 //!
-//! It keeps no state and delivers nothing, so a broker on the same libraries can only cost more.
+//! It keeps no state and delivers nothing.
 //! It prints its address once it listens, and serves until it is killed.
 
 mod journal;

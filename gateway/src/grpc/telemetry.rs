@@ -146,7 +146,8 @@ impl Session {
                 denial = self.pass.lapsed(&[]) => return Some(Err(from_denial(denial))),
                 inbound = self.inbound.message() => {
                     if let Some(Command::Settings(settings)) = inbound.ok()??.command {
-                        let settings = answer(&self.gateway, &self.stream.client_id, &self.pass, settings).await;
+                        // Boxed, or every idle session would keep room for it.
+                        let settings = Box::pin(answer(&self.gateway, &self.stream.client_id, &self.pass, settings)).await;
                         self.repeat = Repeat::first(&settings);
                         return Some(Ok(Command::Settings(settings)));
                     }

@@ -10,6 +10,8 @@ mod upload;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use halfmq_protocol::codec::decode_bounded;
 use halfmq_protocol::rocketmq::Code;
 use halfmq_protocol::rocketmq::messaging_service_server::SERVICE_NAME;
 use hyper::body::Incoming;
@@ -159,15 +161,21 @@ impl Admission {
             return reply::lacks_tls(method);
         }
         let (upload, ticket) = Upload::new(body, method, self.budgets.of(method.kind), &peer);
-        let caller = Head {
-            headers: &head.headers,
-            address: Some(peer.address),
-        };
-        // Each is boxed by itself, so that none carries the state of the largest.
         let response = match method.unary {
-            Some(Unary::Send) => Box::pin(self.send(method, caller, upload)).await,
-            Some(Unary::EndTransaction) => Box::pin(self.end(method, caller, upload)).await,
-            Some(Unary::Ack) => Box::pin(self.ack(method, caller, upload)).await,
+            Some(unary) => {
+                let request = unary::read(upload, &head.headers, method.max_request_bytes()).await;
+                let head = Head {
+                    headers: &head.headers,
+                    address: Some(peer.address),
+                };
+                // Each is boxed by itself, so that none carries the state of the largest.
+                match (unary, request) {
+                    (_, Err(status)) => Err(status),
+                    (Unary::Send, Ok(it)) => Box::pin(self.send(method, head, it)).await,
+                    (Unary::EndTransaction, Ok(it)) => Box::pin(self.end(head, it)).await,
+                    (Unary::Ack, Ok(it)) => Box::pin(self.ack(head, it)).await,
+                }
+            }
             None => Ok(Box::pin(self.route(method, head, upload, &peer)).await),
         };
         match ticket.was_refused() {
@@ -176,12 +184,12 @@ impl Admission {
         }
     }
 
-    async fn send(&self, method: Method, head: Head<'_>, upload: Upload) -> Outcome {
+    /// Its turn comes after its upload, so that a slow client neither holds one nor slows the node.
+    async fn send(&self, method: Method, head: Head<'_>, request: Bytes) -> Outcome {
         let Some(turn) = self.budgets.pace.turn() else {
-            upload.discard().await;
             return Ok(reply::refusal(method, pace::TOO_FAST));
         };
-        let request = unary::read(upload, head.headers, method.max_request_bytes()).await?;
+        let request = decode_bounded(request)?;
         let response = self.gateway.answer_send(head, request).await;
         if (response.status.as_ref()).is_some_and(|status| status.code() == Code::Ok) {
             turn.served();
@@ -189,13 +197,13 @@ impl Admission {
         Ok(reply::of(&response))
     }
 
-    async fn end(&self, method: Method, head: Head<'_>, upload: Upload) -> Outcome {
-        let request = unary::read(upload, head.headers, method.max_request_bytes()).await?;
+    async fn end(&self, head: Head<'_>, request: Bytes) -> Outcome {
+        let request = decode_bounded(request)?;
         Ok(reply::of(&self.gateway.answer_end(head, request).await))
     }
 
-    async fn ack(&self, method: Method, head: Head<'_>, upload: Upload) -> Outcome {
-        let request = unary::read(upload, head.headers, method.max_request_bytes()).await?;
+    async fn ack(&self, head: Head<'_>, request: Bytes) -> Outcome {
+        let request = decode_bounded(request)?;
         Ok(reply::of(&self.gateway.answer_ack(head, request).await))
     }
 

@@ -3,6 +3,7 @@
 //! One task runs a connection and all its calls. With a task for each call, each reply would be
 //! written by itself, and that system call would cost more than the rest of the reply.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
@@ -26,15 +27,32 @@ use super::admission::Admission;
 /// A client that vanished without a word is dropped, and so asked no more, within twice this.
 const PING: Duration = Duration::from_secs(15);
 
+/// After beginning this many calls the task yields, so that the disk works on them while it begins
+/// the next. Otherwise a busy client, this node and the disk would each wait for the other two.
+const CALLS_PER_TURN: usize = 32;
+
 type Call = BoxFuture<'static, ()>;
 
-/// The calls that hyper has started since the connection last looked.
+/// The calls that hyper has accepted, and that have not begun.
 #[derive(Clone, Default)]
-struct Started(Arc<Mutex<Vec<Call>>>);
+struct Started(Arc<Mutex<VecDeque<Call>>>);
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Started {
     fn execute(&self, call: F) {
-        self.0.lock().push(Box::pin(call));
+        self.0.lock().push_back(Box::pin(call));
+    }
+}
+
+impl Started {
+    fn begin_some(&self, calls: &mut FuturesUnordered<Call>, context: &Context<'_>) {
+        let mut waiting = self.0.lock();
+        // Only a client that cancels its calls can have more waiting than it has streams.
+        let excess = (waiting.len()).saturating_sub(MAX_STREAMS_PER_CONNECTION as usize);
+        let count = waiting.len().min(excess + CALLS_PER_TURN);
+        calls.extend(waiting.drain(..count));
+        if !waiting.is_empty() {
+            context.waker().wake_by_ref();
+        }
     }
 }
 
@@ -57,6 +75,9 @@ pub(super) async fn converse(
         .timer(TokioTimer::new())
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        // After a pause, all of a client's calls may have timed out. That must not end its session.
+        .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize)
+        .max_local_error_reset_streams(None)
         .keep_alive_interval(PING)
         .keep_alive_timeout(PING)
         .serve_connection(TokioIo::new(connection), service);
@@ -68,7 +89,7 @@ pub(super) async fn converse(
         }
         advance(&mut calls, context);
         let ended = connection.as_mut().poll(context);
-        calls.extend(started.0.lock().drain(..));
+        started.begin_some(&mut calls, context);
         advance(&mut calls, context);
         ended
     });

@@ -4,7 +4,6 @@
 //! get from tonic, which costs as much as the broker's own work on a message.
 
 use bytes::{Buf, Bytes, BytesMut};
-use halfmq_protocol::codec::decode_bounded;
 use http_body_util::BodyExt;
 use hyper::HeaderMap;
 use prost::Message;
@@ -32,11 +31,11 @@ impl Unary {
 }
 
 /// Reads a request's one message, to the end of its stream.
-pub(super) async fn read<T: Message + Default + 'static>(
+pub(super) async fn read(
     mut body: impl http_body::Body<Data = Bytes, Error = Status> + Unpin,
     headers: &HeaderMap,
     max_bytes: usize,
-) -> Result<T, Status> {
+) -> Result<Bytes, Status> {
     let (mut read, mut length) = (BytesMut::new(), None);
     while let Some(frame) = body.frame().await {
         // A copy, or a small message could keep the connection's whole buffer alive.
@@ -59,7 +58,7 @@ pub(super) async fn read<T: Message + Default + 'static>(
     if length != Some(read.len()) {
         return Err(Status::internal("the request ended before its message did"));
     }
-    decode_bounded(read.freeze())
+    Ok(read.freeze())
 }
 
 fn check(
@@ -95,6 +94,7 @@ pub(super) fn framed(message: &impl Message) -> Bytes {
 #[cfg(test)]
 mod tests {
     use futures::{FutureExt, stream};
+    use halfmq_protocol::codec::decode_bounded;
     use halfmq_protocol::rocketmq::EndTransactionRequest;
     use http_body::Frame;
     use http_body_util::StreamBody;
@@ -106,7 +106,10 @@ mod tests {
         let frames = bytes.chunks(size).map(Bytes::copy_from_slice);
         let body = StreamBody::new(stream::iter(frames.map(Frame::data).map(Ok)));
         let request = read(body, &HeaderMap::new(), 100).now_or_never();
-        request.unwrap().map_err(|status| status.code())
+        request
+            .unwrap()
+            .and_then(decode_bounded)
+            .map_err(|status| status.code())
     }
 
     fn request(id_bytes: usize) -> EndTransactionRequest {

@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::Frame;
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tonic::Status;
@@ -101,11 +100,6 @@ impl Upload {
             is_charged: false,
         };
         (upload, ticket)
-    }
-
-    /// For a request that is refused unread: an answer in mid-upload would reset its stream.
-    pub async fn discard(mut self) {
-        while let Some(Ok(_)) = self.body.frame().await {}
     }
 
     /// The decoder keeps a buffer as large as the largest message, and so does the hold.

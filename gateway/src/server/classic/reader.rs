@@ -34,7 +34,7 @@ const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
 
 pub(super) struct Arrival {
     pub request: Frame,
-    /// If it is refused, it has no body.
+    /// If it is refused, it may have no body.
     pub refusal: Option<Refusal>,
     pub hold: Hold,
     /// For a send.
@@ -141,11 +141,6 @@ impl Reader {
                     || (is_pull(request.code) && !has_room(budgets.of(Kind::Reply)));
                 lacks_room.then(|| busy().hang_up_if(misreads_errors(&request)))
             });
-        let turn = (refusal.is_none() && is_send(request.code)).then(|| budgets.pace.turn());
-        let (refusal, turn) = match turn {
-            Some(None) => (Some(Refusal::new(status::SYSTEM_BUSY, TOO_FAST)), None),
-            turn => (refusal, turn.flatten()),
-        };
         if refusal.is_some() {
             let mut body = (&mut self.client).take(body_bytes as u64);
             tokio::io::copy_buf(&mut body, &mut tokio::io::sink()).await?;
@@ -157,6 +152,12 @@ impl Reader {
             .await?;
             request.body = body.into();
         }
+        // After the body, so that a slow client neither holds a turn nor slows the node.
+        let turn = (refusal.is_none() && is_send(request.code)).then(|| budgets.pace.turn());
+        let (refusal, turn) = match turn {
+            Some(None) => (Some(Refusal::new(status::SYSTEM_BUSY, TOO_FAST)), None),
+            turn => (refusal, turn.flatten()),
+        };
         Ok(Arrival {
             request,
             refusal,

@@ -19,8 +19,6 @@ use crate::server::budget::{Budget, Hold};
 
 const MAX_STALL: Duration = Duration::from_secs(60);
 const CHUNK_BYTES: usize = 64 << 10;
-/// They share a system call. Checks and notices wait for them.
-const ANSWERS_PER_TURN: usize = 64;
 const SMALL_BODY_BYTES: usize = 1 << 10;
 const TIDY_EVERY: Duration = Duration::from_secs(30);
 
@@ -46,10 +44,20 @@ impl Answer {
             held: (hold, slot),
         }
     }
+}
 
-    fn into_parts(self) -> (Vec<u8>, Bytes, (Hold, OwnedSemaphorePermit)) {
-        (self.head, self.body, self.held)
-    }
+/// This answer and those that wait behind it, up to a chunk. They share a system call.
+fn turn(
+    first: Answer,
+    others: &mut mpsc::UnboundedReceiver<Answer>,
+) -> impl Iterator<Item = (Vec<u8>, Bytes, impl Send)> {
+    let (mut first, mut bytes) = (Some(first), 0);
+    std::iter::from_fn(move || {
+        let next = || (bytes < CHUNK_BYTES).then(|| others.try_recv().ok())?;
+        let Answer { head, body, held } = first.take().or_else(next)?;
+        bytes += head.len() + body.len();
+        Some((head, body, held))
+    })
 }
 
 pub(super) struct Writer {
@@ -74,7 +82,7 @@ impl Writer {
         mut answers: mpsc::UnboundedReceiver<Answer>,
         mut checks: Option<ProducerStream>,
     ) -> io::Result<()> {
-        let (mut tidy, mut ready) = (tokio::time::interval(TIDY_EVERY), Vec::new());
+        let mut tidy = tokio::time::interval(TIDY_EVERY);
         loop {
             checks.take_if(|_| session.ended.is_cancelled());
             let takes_checks = checks.is_some();
@@ -88,9 +96,9 @@ impl Writer {
                     self.write([(request.encode_head(), request.body, ())]).await?;
                 }
                 notice = session.next_notice() => self.write([(notice.encode_head(), notice.body, ())]).await?,
-                count = answers.recv_many(&mut ready, ANSWERS_PER_TURN) => match count {
-                    0 => return Ok(()),
-                    _ => self.write(ready.drain(..).map(Answer::into_parts)).await?,
+                answer = answers.recv() => match answer {
+                    Some(answer) => self.write(turn(answer, &mut answers)).await?,
+                    None => return Ok(()),
                 },
                 _ = tidy.tick() => session.tidy(),
             }
