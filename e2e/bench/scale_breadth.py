@@ -28,7 +28,9 @@ def connections(server: Limited) -> int:
     """Those that the server has accepted on its gRPC port: the others have no inode yet."""
     port = f":{int(server.grpc.rpartition(':')[2]):04X}"
     sockets = map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:])
-    return sum(it[1].endswith(port) and it[3] == ESTABLISHED and it[9] != "0" for it in sockets)
+    # A table that changes while it is read repeats some of its lines.
+    inodes = {it[9] for it in sockets if it[1].endswith(port) and it[3] == ESTABLISHED}
+    return len(inodes - {"0"})
 
 
 def counts(server: Limited, field: str) -> dict[str, int]:
