@@ -11,7 +11,8 @@ from comparison.lab import Lab
 from comparison.report import P50, P99, RATE, Sample, Samples, Table
 from comparison.rivals import DEFAULT, FLOOR, TUNED
 
-SHARE_OF_THE_SLOWEST = 0.5
+# A host may throttle a machine that syncs often, so the tail depends on the rate.
+SHARES_OF_THE_SLOWEST = 0.1, 0.5
 # Enough that a collector's pause at the end of a run leaves nothing unsent.
 MOST_IN_FLIGHT = 1024
 
@@ -22,11 +23,17 @@ def fixed_rate(lab: Lab) -> None:
         if server.name not in lab.rates:
             lab.give_turn(server)
             lab.rates[server.name] = lab.generator.measure(server)[RATE]
-    rate = max(1, round(min(lab.rates.values()) * SHARE_OF_THE_SLOWEST))
+    for share in SHARES_OF_THE_SLOWEST:
+        at_rate(lab, max(1, round(min(lab.rates.values()) * share)))
+
+
+def at_rate(lab: Lab, rate: int) -> None:
     flags = {"rate": rate, "producers": MOST_IN_FLIGHT}
-    samples = lab.alternate(brokers, lambda server: lab.generator.measure(server, **flags))
+    servers = [*lab.brokers, lab.floor]
+    samples = lab.alternate(servers, lambda server: lab.generator.measure(server, **flags))
     table = Table(f"Transactions over gRPC at a fixed {rate:,} a second", samples)
     table.expect(P99, Halfmq.name, "at most", {DEFAULT: 1, TUNED: 1 / 4})
+    table.compare(P99, Halfmq.name, [FLOOR])
     table.compare(P50, Halfmq.name, [DEFAULT, TUNED])
     lab.report.add(table)
 
