@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -34,16 +34,26 @@ const CALLS_PER_TURN: usize = 32;
 type Call = BoxFuture<'static, ()>;
 
 /// The calls that hyper has accepted, and that have not begun.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Started(Arc<Mutex<VecDeque<Call>>>);
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Started {
+/// Each call holds a clone, so a strong reference would keep those that wait after their connection.
+#[derive(Clone)]
+struct Starter(Weak<Mutex<VecDeque<Call>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Starter {
     fn execute(&self, call: F) {
-        self.0.lock().push_back(Box::pin(call));
+        if let Some(waiting) = self.0.upgrade() {
+            waiting.lock().push_back(Box::pin(call));
+        }
     }
 }
 
 impl Started {
+    fn starter(&self) -> Starter {
+        Starter(Arc::downgrade(&self.0))
+    }
+
     fn begin_some(&self, calls: &mut FuturesUnordered<Call>, context: &Context<'_>) {
         let mut waiting = self.0.lock();
         // Only a client that cancels its calls can have more waiting than it has streams.
@@ -71,7 +81,7 @@ pub(super) async fn converse(
         let reply = admission.clone().serve(peer.clone(), request);
         reply.map(Ok::<_, Infallible>).boxed()
     });
-    let connection = Builder::new(started.clone())
+    let connection = Builder::new(started.starter())
         .timer(TokioTimer::new())
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
@@ -95,5 +105,22 @@ pub(super) async fn converse(
     });
     if let Err(error) = ended.await {
         tracing::debug!(peer = %peer.address, %error, "a gRPC connection failed");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::rt::Executor;
+
+    use super::*;
+
+    #[test]
+    fn calls_that_never_began_are_freed_with_their_connection() {
+        let (started, request) = (Started::default(), Arc::new(()));
+        let held = (started.starter(), request.clone());
+        started.starter().execute(async move { drop(held) });
+        assert_eq!(Arc::strong_count(&request), 2);
+        drop(started);
+        assert_eq!(Arc::strong_count(&request), 1);
     }
 }
