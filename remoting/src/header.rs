@@ -82,9 +82,12 @@ impl<'de> Visitor<'de> for Fields {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        let mut count = 0;
         while let Some((Scalar(name), Scalar(value))) = map.next_entry()? {
             self.put(name, value);
-            if self.len() > MAX_FIELDS {
+            // A repeated name counts, as each costs a search.
+            count += 1;
+            if count > MAX_FIELDS {
                 return Err(A::Error::custom("too many fields"));
             }
         }
@@ -158,11 +161,13 @@ pub(crate) fn decode_binary(mut bytes: Bytes) -> Result<Frame, Malformed> {
     };
     let length = bytes.try_get_i32()?;
     let mut entries = take(&mut bytes, length)?;
+    let mut count = 0;
     while entries.has_remaining() {
         let name = short_text(&mut entries)?;
         let value = long_text(&mut entries)?;
         frame.fields.put(name.into(), value.into());
-        if frame.fields.len() > MAX_FIELDS {
+        count += 1;
+        if count > MAX_FIELDS {
             return Err(Malformed(format!("a header has over {MAX_FIELDS} fields")));
         }
     }

@@ -138,6 +138,22 @@ fn a_header_may_reach_its_limits_and_not_pass_them() {
 }
 
 #[test]
+fn a_repeated_name_counts_towards_the_limit_of_fields() {
+    for encoding in ENCODINGS {
+        let repeating = |count| {
+            let empty = Frame::request(1).answering(0, encoding);
+            let frame = (0..count).fold(empty, |it, n: usize| it.with(&format!("f{n:03}"), "v"));
+            let mut bytes = frame.encode().to_vec();
+            let second = bytes.windows(4).position(|it| it == b"f001").unwrap();
+            bytes[second..][..4].copy_from_slice(b"f000");
+            take(&bytes).map(|frame| frame.unwrap().fields.len())
+        };
+        assert_eq!(repeating(MAX_FIELDS).unwrap(), MAX_FIELDS - 1);
+        assert!(repeating(MAX_FIELDS + 1).is_err());
+    }
+}
+
+#[test]
 fn a_bad_header_is_refused_and_not_quoted() {
     let deep = format!(r#"{{"secret":{}}}"#, "[".repeat(100_000));
     for header in [
