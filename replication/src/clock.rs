@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -22,34 +22,51 @@ pub struct Clock {
 
 #[derive(Default)]
 struct State {
-    /// The time, less what has elapsed since the start.
-    origin_ms: u64,
+    /// The time, less what has elapsed since the start. Rounded, it could run ahead of the wall clock.
+    origin: Duration,
     /// When the wall clock was first seen to have jumped.
     jumped_ms: Option<u64>,
     /// How far the wall clock is ahead of the other replicas', if that is more than a step.
     outlying_ms: u64,
 }
 
+/// Both of the system's clocks.
+#[derive(Clone, Copy)]
+struct Reading {
+    wall: Duration,
+    elapsed: Duration,
+}
+
+impl Reading {
+    /// The wall clock comes first. Otherwise a pause between the two would pass for a step ahead,
+    /// which is never taken back.
+    fn take(wall: impl FnOnce() -> Duration, started: Instant) -> Self {
+        let wall = wall();
+        let elapsed = started.elapsed();
+        Self { wall, elapsed }
+    }
+}
+
 impl State {
-    fn follow(&mut self, elapsed_ms: u64, wall_ms: u64) -> u64 {
-        let now_ms = self.origin_ms + elapsed_ms;
-        let ahead_ms = wall_ms.saturating_sub(self.outlying_ms + now_ms);
-        if ahead_ms > MAX_STEP_MS {
+    fn follow(&mut self, Reading { wall, elapsed }: Reading) -> Duration {
+        let now = self.origin + elapsed;
+        let ahead = wall.saturating_sub(Duration::from_millis(self.outlying_ms) + now);
+        if as_ms(ahead) > MAX_STEP_MS {
             let jumped_ms = *self.jumped_ms.get_or_insert_with(|| {
                 tracing::error!(
-                    seconds = ahead_ms / 1000,
+                    seconds = ahead.as_secs(),
                     "the system clock has jumped ahead; unless it is set back within 10 minutes, \
                      retention will count that time as passed"
                 );
-                now_ms
+                as_ms(now)
             });
-            if now_ms - jumped_ms < JUMP_PROBATION_MS {
-                return now_ms;
+            if as_ms(now) - jumped_ms < JUMP_PROBATION_MS {
+                return now;
             }
         }
         self.jumped_ms = None;
-        self.origin_ms += ahead_ms;
-        now_ms + ahead_ms
+        self.origin += ahead;
+        now + ahead
     }
 
     /// Goes by the time that a majority has reached, and of two by the earlier.
@@ -67,25 +84,32 @@ impl State {
         self.outlying_ms = outlying_ms;
     }
 
-    fn disown_outlier(&mut self, elapsed_ms: u64, wall_ms: u64) {
-        let agreed_ms = wall_ms.saturating_sub(self.outlying_ms + elapsed_ms);
-        if self.origin_ms > agreed_ms + MAX_STEP_MS {
-            self.origin_ms = agreed_ms;
+    fn disown_outlier(&mut self, Reading { wall, elapsed }: Reading) {
+        let agreed = wall.saturating_sub(Duration::from_millis(self.outlying_ms) + elapsed);
+        if self.origin > agreed + Duration::from_millis(MAX_STEP_MS) {
+            self.origin = agreed;
         }
     }
 }
 
+fn as_ms(time: Duration) -> u64 {
+    time.as_millis() as u64
+}
+
+fn wall() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 pub(crate) fn wall_ms() -> u64 {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed();
-    since_epoch.unwrap_or_default().as_millis() as u64
+    as_ms(wall())
 }
 
 impl Clock {
     pub fn system() -> Self {
-        Self {
-            started: Some(Instant::now()),
-            ..Self::manual(wall_ms())
-        }
+        // The wall clock comes first here too.
+        let mut clock = Self::manual(wall_ms());
+        clock.started = Some(Instant::now());
+        clock
     }
 
     /// A clock for tests, moved by [`Clock::advance_to`] alone.
@@ -93,7 +117,7 @@ impl Clock {
         Self {
             started: None,
             state: Arc::new(Mutex::new(State {
-                origin_ms,
+                origin: Duration::from_millis(origin_ms),
                 ..State::default()
             })),
         }
@@ -108,8 +132,8 @@ impl Clock {
     /// clock that was far ahead, and on to where the log is.
     pub(crate) fn take_over(&self, log_ms: u64) {
         if let Some(started) = self.started {
-            let elapsed_ms = started.elapsed().as_millis() as u64;
-            self.state.lock().disown_outlier(elapsed_ms, wall_ms());
+            let reading = Reading::take(wall, started);
+            self.state.lock().disown_outlier(reading);
         }
         self.advance_to(log_ms);
     }
@@ -121,12 +145,12 @@ impl Clock {
     /// Makes sure that the time is at least `ms`, and returns it.
     pub fn advance_to(&self, ms: u64) -> u64 {
         let mut state = self.state.lock();
-        let now_ms = match self.started {
-            Some(started) => state.follow(started.elapsed().as_millis() as u64, wall_ms()),
-            None => state.origin_ms,
+        let now = match self.started {
+            Some(started) => state.follow(Reading::take(wall, started)),
+            None => state.origin,
         };
-        state.origin_ms += ms.saturating_sub(now_ms);
-        now_ms.max(ms)
+        state.origin += Duration::from_millis(ms).saturating_sub(now);
+        as_ms(now).max(ms)
     }
 }
 
@@ -138,33 +162,63 @@ mod tests {
 
     fn state() -> State {
         State {
-            origin_ms: YEAR_MS,
+            origin: Duration::from_millis(YEAR_MS),
             ..State::default()
+        }
+    }
+
+    fn reading(elapsed_ms: u64, wall_ms: u64) -> Reading {
+        let [elapsed, wall] = [elapsed_ms, wall_ms].map(Duration::from_millis);
+        Reading { wall, elapsed }
+    }
+
+    impl State {
+        fn follow_ms(&mut self, elapsed_ms: u64, wall_ms: u64) -> u64 {
+            as_ms(self.follow(reading(elapsed_ms, wall_ms)))
+        }
+    }
+
+    #[test]
+    fn a_pause_between_reading_the_two_clocks_is_no_step_ahead() {
+        let (mut clock, started) = (state(), Instant::now());
+        let paused = || {
+            std::thread::sleep(Duration::from_millis(20));
+            Duration::from_millis(YEAR_MS) + started.elapsed()
+        };
+        clock.follow(Reading::take(paused, started));
+        assert_eq!(clock.origin, Duration::from_millis(YEAR_MS));
+    }
+
+    #[test]
+    fn time_is_never_ahead_of_a_steady_wall_clock() {
+        let (clock, started) = (Clock::system(), Instant::now());
+        while started.elapsed() < Duration::from_millis(20) {
+            assert!(clock.now_ms() <= wall_ms());
         }
     }
 
     #[test]
     fn time_follows_a_step_ahead_and_runs_on_through_a_step_back() {
         let mut clock = state();
-        assert_eq!(clock.follow(10, YEAR_MS + 5000), YEAR_MS + 5000);
-        assert_eq!(clock.follow(30, 0), YEAR_MS + 5020);
+        assert_eq!(clock.follow_ms(10, YEAR_MS + 5000), YEAR_MS + 5000);
+        assert_eq!(clock.follow_ms(30, 0), YEAR_MS + 5020);
     }
 
     #[test]
     fn a_jump_ahead_counts_only_once_it_has_stood() {
         let (mut clock, wait) = (state(), JUMP_PROBATION_MS);
-        assert_eq!(clock.follow(0, 2 * YEAR_MS), YEAR_MS);
-        assert_eq!(clock.follow(1, YEAR_MS + 1), YEAR_MS + 1);
-        assert_eq!(clock.follow(wait, 2 * YEAR_MS), YEAR_MS + wait);
-        assert_eq!(clock.follow(2 * wait, 2 * YEAR_MS), 2 * YEAR_MS);
+        assert_eq!(clock.follow_ms(0, 2 * YEAR_MS), YEAR_MS);
+        assert_eq!(clock.follow_ms(1, YEAR_MS + 1), YEAR_MS + 1);
+        assert_eq!(clock.follow_ms(wait, 2 * YEAR_MS), YEAR_MS + wait);
+        assert_eq!(clock.follow_ms(2 * wait, 2 * YEAR_MS), 2 * YEAR_MS);
     }
 
     #[test]
     fn a_jump_that_the_other_replicas_do_not_share_never_counts() {
         let (mut clock, later) = (state(), 2 * JUMP_PROBATION_MS);
         clock.compare(2 * YEAR_MS, vec![YEAR_MS, YEAR_MS - 1]);
-        assert_eq!(clock.follow(0, 2 * YEAR_MS), YEAR_MS);
-        assert_eq!(clock.follow(later, 2 * YEAR_MS + later), YEAR_MS + later);
+        assert_eq!(clock.follow_ms(0, 2 * YEAR_MS), YEAR_MS);
+        assert_eq!(clock.follow_ms(later, 2 * YEAR_MS + later), YEAR_MS + later);
     }
 
     #[test]
@@ -172,8 +226,8 @@ mod tests {
         let leads_at = |others_ms: &[u64]| {
             let mut clock = state();
             clock.compare(YEAR_MS, others_ms.to_vec());
-            clock.disown_outlier(0, YEAR_MS);
-            clock.follow(0, YEAR_MS)
+            clock.disown_outlier(reading(0, YEAR_MS));
+            clock.follow_ms(0, YEAR_MS)
         };
         assert_eq!(leads_at(&[5000, 7000]), 7000);
         assert_eq!(leads_at(&[5000]), 5000);
