@@ -30,6 +30,8 @@ const PING: Duration = Duration::from_secs(15);
 /// After beginning this many calls the task yields, so that the disk works on them while it begins
 /// the next. Otherwise a busy client, this node and the disk would each wait for the other two.
 const CALLS_PER_TURN: usize = 32;
+/// Any more begin at once. A call that waits here is unseen by the pace, which could then not refuse.
+const MAX_WAITING: usize = 64;
 
 type Call = BoxFuture<'static, ()>;
 
@@ -56,9 +58,8 @@ impl Started {
 
     fn begin_some(&self, calls: &mut FuturesUnordered<Call>, context: &Context<'_>) {
         let mut waiting = self.0.lock();
-        // Only a client that cancels its calls can have more waiting than it has streams.
-        let excess = (waiting.len()).saturating_sub(MAX_STREAMS_PER_CONNECTION as usize);
-        let count = waiting.len().min(excess + CALLS_PER_TURN);
+        let excess = waiting.len().saturating_sub(MAX_WAITING);
+        let count = waiting.len().min(excess.max(CALLS_PER_TURN));
         calls.extend(waiting.drain(..count));
         if !waiting.is_empty() {
             context.waker().wake_by_ref();
@@ -113,6 +114,16 @@ mod tests {
     use hyper::rt::Executor;
 
     use super::*;
+
+    #[test]
+    fn a_turn_begins_a_few_calls_and_leaves_no_backlog_to_wait_unseen() {
+        for (accepted, begun) in [(5, 5), (64, 32), (512, 448)] {
+            let (started, mut calls) = (Started::default(), FuturesUnordered::new());
+            (0..accepted).for_each(|_| started.starter().execute(async {}));
+            started.begin_some(&mut calls, &Context::from_waker(std::task::Waker::noop()));
+            assert_eq!(calls.len(), begun);
+        }
+    }
 
     #[test]
     fn calls_that_never_began_are_freed_with_their_connection() {
