@@ -44,8 +44,7 @@ def overload(rig: Rig, server: Limited, rate: int) -> Report:
 def judge(rig: Rig, report: Report, rate: int) -> None:
     table, seconds = rig.table, rig.args.overload_seconds
     sent = 1 - report["unsent"] / (rate * seconds)
-    # A refusal costs CPU too, so a starved broker cannot read it all, and the rest stays unsent.
-    table.note(f"Of that load, sent with {IN_FLIGHT:,} in flight", f"{sent:.0%}")
+    table.check("Of that load, sent", f"{sent:.0%}", "at least 90%", sent >= 0.9)
     table.note("Served", f"{report['perSecond']:,.0f}/s, p99 {report['latencyMs']['p99']:,.0f} ms")
     table.check("Refused", f"{report['refused']:,}", "some", report["refused"] > 0)
     if report["refused"]:
