@@ -18,7 +18,7 @@ const RETRY_MS: u64 = 100;
 /// Their commands may share an entry, which is applied without a pause.
 const TOPICS_AT_ONCE: usize = 8;
 /// A look reads every topic that is due, so many fire before the next. Not all do, or the oldest
-/// backlog would wait for them after each of its steps.
+/// backlog would wait for them after each of its steps. Of very many, an eighth fire.
 const TOPICS_PER_LOOK: usize = 128;
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Shard {
                 return Ok(first_ms);
             }
             next.retain(|(_, due_ms)| *due_ms <= now_ms);
-            next.truncate(TOPICS_PER_LOOK);
+            next.truncate(TOPICS_PER_LOOK.max(next.len() / 8));
             for due in next.chunks(TOPICS_AT_ONCE) {
                 let fire = |&(topic, _): &_| self.leader.propose(&Command::Fire { topic });
                 try_join_all(due.iter().map(fire)).await.or_fail()?;
