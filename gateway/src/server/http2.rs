@@ -33,6 +33,9 @@ const CALLS_PER_TURN: usize = 32;
 /// Any more begin at once. A call that waits here is unseen by the pace, which could then not refuse.
 const MAX_WAITING: usize = 64;
 
+/// Over a connection's life. A call that a client cancels at the wrong moment can be one of them.
+const MAX_ERROR_RESETS: usize = 1 << 20;
+
 type Call = BoxFuture<'static, ()>;
 
 /// The calls that hyper has accepted, and that have not begun.
@@ -88,7 +91,7 @@ pub(super) async fn converse(
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         // After a pause, all of a client's calls may have timed out. That must not end its session.
         .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize)
-        .max_local_error_reset_streams(None)
+        .max_local_error_reset_streams(MAX_ERROR_RESETS)
         .keep_alive_interval(PING)
         .keep_alive_timeout(PING)
         .serve_connection(TokioIo::new(connection), service);
