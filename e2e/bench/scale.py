@@ -8,6 +8,7 @@ under TMPDIR, which must be a disk: files in memory would count against the limi
 import argparse
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import scale_backlog
@@ -22,7 +23,8 @@ SCENARIOS: dict[str, Callable[[Rig], None]] = {
     "backlog": scale_backlog.measure,
     "pending": scale_pending.measure,
     "breadth": scale_breadth.measure,
-    "overload": scale_overload.measure,
+    "overload": partial(scale_overload.measure, scale_overload.TRANSACTIONS),
+    "overload-batches": partial(scale_overload.measure, scale_overload.BATCHES),
 }
 # Each with its default, its least value and its meaning.
 SIZES = {
@@ -63,7 +65,7 @@ def run_scenario(name: str, args: argparse.Namespace, scratch: Path) -> Table:
     table = Table(name.capitalize())
     with (
         tempfile.TemporaryDirectory(dir=scratch) as directory,
-        Cgroup(args.memory_mib, limits_cpu=name == "overload") as cgroup,
+        Cgroup(args.memory_mib, limits_cpu=name.startswith("overload")) as cgroup,
     ):
         try:
             SCENARIOS[name](Rig(args, Path(directory), cgroup, table))

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from dataclasses import dataclass
 
 from scale_rig import CLIENT_TIMEOUT_S, Limited, Report, Rig, timed
 from servers import BenchmarkError, progress
@@ -13,13 +14,23 @@ IN_FLIGHT = 4096
 LAG_S = 2
 
 
-def closed_loop(rig: Rig, server: Limited) -> Report:
-    return server.run("--workload=transaction", "--topic=calm", "--producers=64", rig.duration)
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    flags: tuple[str, ...]
+
+
+TRANSACTIONS = Workload("Transactions", ("--workload=transaction",))
+BATCHES = Workload("Messages in batches of 256", ("--workload=send", "--batch=256"))
+
+
+def closed_loop(rig: Rig, server: Limited, workload: Workload) -> Report:
+    return server.run(*workload.flags, "--topic=calm", "--producers=64", rig.duration)
 
 
 def transact_once(rig: Rig, server: Limited) -> None:
     try:
-        _, took_s = timed(lambda: server.client("send", "calm", "probe", "--transaction=commit"))
+        _, took_s = timed(lambda: server.client("send", "probes", "probe", "--transaction=commit"))
         figure, met = f"{took_s:.2f} s", took_s <= CLIENT_TIMEOUT_S
     except BenchmarkError as error:
         progress(f"error: {error}")
@@ -27,11 +38,11 @@ def transact_once(rig: Rig, server: Limited) -> None:
     rig.table.check("A transaction right afterwards", figure, f"at most {CLIENT_TIMEOUT_S} s", met)
 
 
-def overload(rig: Rig, server: Limited, rate: int) -> Report:
+def overload(rig: Rig, server: Limited, workload: Workload, rate: int) -> Report:
     seconds = rig.args.overload_seconds
     offer = [f"--rate={rate}", f"--producers={IN_FLIGHT}", f"--connections={CONNECTIONS}"]
     offer += ["--topic=storm", f"--duration={seconds}s", "--verify-group=verifier"]
-    with server.loaded("--workload=transaction", *offer) as load:
+    with server.loaded(*workload.flags, *offer) as load:
         end, probes = time.monotonic() + seconds + LAG_S, []
         while time.monotonic() < end:
             probes.append(server.is_healthy())
@@ -65,20 +76,21 @@ def judge(rig: Rig, report: Report, rate: int) -> None:
     table.check("Committed messages delivered", figure, "all", 0 < committed == delivered)
 
 
-def measure(rig: Rig) -> None:
+def measure(workload: Workload, rig: Rig) -> None:
     with rig.server() as server:
+        server.client("topic", "create", "probes", "--type=transaction")
         rig.cgroup.limit_cpu(rig.args.cores)
         progress(f"Measuring what {rig.args.cores} of a core serves")
-        capacity = closed_loop(rig, server)["perSecond"]
-        rig.table.note(f"Transactions on {rig.args.cores} of a core", f"{capacity:,.0f}/s")
+        capacity = closed_loop(rig, server, workload)["perSecond"]
+        rig.table.note(f"{workload.name} on {rig.args.cores} of a core", f"{capacity:,.0f}/s")
         rate = round(capacity * FACTOR)
         rig.table.note("Then offered", f"{rate:,}/s for {rig.args.overload_seconds} s")
         progress(f"Offering {rate:,}/s")
-        judge(rig, overload(rig, server, rate), rate)
+        judge(rig, overload(rig, server, workload, rate), rate)
         # Not in turns with the first run, so the target allows for the machine's drift.
-        again = closed_loop(rig, server)["perSecond"]
+        again = closed_loop(rig, server, workload)["perSecond"]
         rig.table.check(
-            "Transactions afterwards",
+            f"{workload.name} afterwards",
             f"{again:,.0f}/s",
             "at least 2/3 of those before",
             again >= capacity * 2 / 3,

@@ -7,10 +7,12 @@
 mod reply;
 mod upload;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::lazy;
 use halfmq_protocol::codec::decode_bounded;
 use halfmq_protocol::rocketmq::Code;
 use halfmq_protocol::rocketmq::messaging_service_server::SERVICE_NAME;
@@ -18,6 +20,7 @@ use hyper::body::Incoming;
 use hyper::http::request::Parts;
 use hyper::{Request, Response};
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry};
+use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -77,7 +80,8 @@ impl Budgets {
         registry.register(Box::new(used.clone()))?;
         let budget = |(name, limit)| Budget::new(limit, refusals.with_label_values(&[name]));
         let by_kind = LIMITS.map(budget);
-        let pace = Pace::new(refusals.with_label_values(&["pace"]));
+        let threads = Handle::current().metrics().num_workers();
+        let pace = Pace::new(refusals.with_label_values(&["pace"]), threads);
         Ok(Arc::new(Self {
             by_kind,
             pace,
@@ -160,6 +164,11 @@ impl Admission {
         if peer.lacks_tls {
             return reply::lacks_tls(method);
         }
+        // Before the upload too, so that a refusal costs no copy of it.
+        if method.kind == Kind::Send && self.budgets.pace.refuses() {
+            upload::discard(body).await;
+            return reply::refusal(method, pace::TOO_FAST);
+        }
         let (upload, ticket) = Upload::new(body, method, self.budgets.of(method.kind), &peer);
         let response = match method.unary {
             Some(unary) => {
@@ -186,11 +195,12 @@ impl Admission {
 
     /// Its turn comes after its upload, so that a slow client neither holds one nor slows the node.
     async fn send(&self, method: Method, head: Head<'_>, request: Bytes) -> Outcome {
-        let Some(turn) = self.budgets.pace.turn() else {
+        let Some(mut turn) = self.budgets.pace.turn() else {
             return Ok(reply::refusal(method, pace::TOO_FAST));
         };
-        let request = decode_bounded(request)?;
-        let response = self.gateway.answer_send(head, request).await;
+        let request = turn.run(lazy(|_| decode_bounded(request))).await?;
+        let answer = pin!(self.gateway.answer_send(head, request));
+        let response = turn.run(answer).await;
         if (response.status.as_ref()).is_some_and(|status| status.code() == Code::Ok) {
             turn.served();
         }

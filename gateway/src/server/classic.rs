@@ -8,6 +8,7 @@ mod writer;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use self::writer::{Answer, Writer};
 use super::accept::Connection;
 use super::admission::{Budgets, Kind};
 use super::listen;
+use super::pace::Turn;
 use crate::Role;
 use crate::remoting::{Ends, Form, Port, Refusal, Remoting, Session, Warning};
 
@@ -170,7 +172,7 @@ async fn start_next(
         request,
         refusal,
         hold,
-        turn,
+        mut turn,
         slot,
     })) = arrival
     else {
@@ -181,9 +183,10 @@ async fn start_next(
     let timer = node.times.start_remoting(request.code);
     let work = match refusal {
         Some(refusal) => std::future::ready(Err(refusal)).boxed(),
-        None => session.admit(request).await,
+        None => in_turn(&mut turn, pin!(session.admit(request))).await,
     };
-    let running = work.map(move |outcome| {
+    let running = async move {
+        let outcome = in_turn(&mut turn, work).await;
         drop((hold, timer));
         if let (Some(turn), Ok(_)) = (turn, &outcome) {
             turn.served();
@@ -201,8 +204,16 @@ async fn start_next(
                 )))
             }
         }
-    });
+    };
     Some((running.boxed(), reader))
+}
+
+/// Only a send has a turn.
+async fn in_turn<T>(turn: &mut Option<Turn>, work: impl Future<Output = T> + Unpin) -> T {
+    match turn {
+        Some(turn) => turn.run(work).await,
+        None => work.await,
+    }
 }
 
 fn busy() -> Refusal {

@@ -3,13 +3,22 @@
 //! A budget limits bytes, and on a slow node its sends would all time out long before it is spent.
 //! A burst is no overload, so the number in flight is limited only while even the fastest are slow.
 //! Sends that fail say nothing about that: they may have waited for an election.
+//!
+//! That limit must first see slow sends, and by then a starved node has taken on seconds of work.
+//! So their [`Intake`] is limited too.
 
+mod intake;
+
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::FutureExt;
 use prometheus::IntCounter;
 use tokio::time::Instant;
+
+use self::intake::{Intake, Share};
 
 pub(super) const TOO_FAST: &str =
     "this node has more sends in flight than it can serve in time; slow down and retry";
@@ -19,10 +28,13 @@ const SLOW: Duration = Duration::from_millis(400);
 const SLOW_TICKS: usize = 2;
 const LEAST_IN_FLIGHT: usize = 256;
 const NONE_SERVED: u64 = u64::MAX;
+/// So few are no flood, however long they took to begin.
+const FEW_IN_FLIGHT: usize = 8;
 
 pub(super) struct Pace {
     in_flight: AtomicUsize,
     limit: AtomicUsize,
+    intake: Intake,
     /// Since the last tick.
     most_in_flight: AtomicUsize,
     fastest_ms: AtomicU64,
@@ -34,13 +46,16 @@ pub(super) struct Pace {
 pub(super) struct Turn {
     pace: Arc<Pace>,
     since: Instant,
+    share: Share,
 }
 
 impl Pace {
-    pub fn new(refusals: IntCounter) -> Arc<Self> {
+    /// `threads` is how many can begin sends at once.
+    pub fn new(refusals: IntCounter, threads: usize) -> Arc<Self> {
         Arc::new(Self {
             in_flight: AtomicUsize::new(0),
             limit: AtomicUsize::new(usize::MAX),
+            intake: Intake::new(threads),
             most_in_flight: AtomicUsize::new(0),
             fastest_ms: AtomicU64::new(NONE_SERVED),
             slow_ticks: AtomicUsize::new(0),
@@ -48,10 +63,20 @@ impl Pace {
         })
     }
 
+    /// True counts as a refusal.
+    pub fn refuses(&self) -> bool {
+        let in_flight = self.in_flight.load(Relaxed);
+        let is_full = in_flight >= self.limit.load(Relaxed)
+            || (in_flight >= FEW_IN_FLIGHT && self.intake.is_full());
+        if is_full {
+            self.refusals.inc();
+        }
+        is_full
+    }
+
     /// None counts as a refusal.
     pub fn turn(self: &Arc<Self>) -> Option<Turn> {
-        if self.in_flight.load(Relaxed) >= self.limit.load(Relaxed) {
-            self.refusals.inc();
+        if self.refuses() {
             return None;
         }
         let in_flight = self.in_flight.fetch_add(1, Relaxed) + 1;
@@ -59,10 +84,12 @@ impl Pace {
         Some(Turn {
             pace: self.clone(),
             since: Instant::now(),
+            share: Share::default(),
         })
     }
 
     pub fn tick(&self) {
+        self.intake.tick();
         let (in_flight, limit) = (self.in_flight.load(Relaxed), self.limit.load(Relaxed));
         let most = self.most_in_flight.swap(in_flight, Relaxed);
         let limit = match self.fastest_ms.swap(NONE_SERVED, Relaxed) {
@@ -79,6 +106,19 @@ impl Pace {
 }
 
 impl Turn {
+    /// Does a part of the send. The time until that first waits counts as intake.
+    pub async fn run<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> T {
+        let mut start = Some(Instant::now());
+        poll_fn(|context| {
+            let outcome = work.poll_unpin(context);
+            if let Some(start) = start.take() {
+                self.pace.intake.add(&mut self.share, start.elapsed());
+            }
+            outcome
+        })
+        .await
+    }
+
     /// The message is stored.
     pub fn served(self) {
         let ms = self.since.elapsed().as_millis() as u64;
@@ -89,15 +129,18 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         self.pace.in_flight.fetch_sub(1, Relaxed);
+        self.pace.intake.remove(&self.share);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::future::lazy;
+
     use super::*;
 
     fn pace() -> Arc<Pace> {
-        Pace::new(IntCounter::new("refusals", "refusals").unwrap())
+        Pace::new(IntCounter::new("refusals", "refusals").unwrap(), 1)
     }
 
     /// Offers 4,000 sends at once, and returns how many were taken.
@@ -120,6 +163,28 @@ mod tests {
         assert_eq!(pace.refusals.get(), 2000 + 3000 + 3500 + 2 * 3744);
         let quick = [(); 14].map(|()| round(&pace, Duration::ZERO, Turn::served));
         assert_eq!((quick[0], quick[1], quick[13]), (256, 320, 4000));
+    }
+
+    #[tokio::test]
+    async fn sends_that_are_slow_to_begin_are_limited_before_any_has_ended() {
+        let (pace, mut turns) = (pace(), Vec::new());
+        for _ in 0..FEW_IN_FLIGHT {
+            let work = lazy(|_| std::thread::sleep(Duration::from_millis(25)));
+            turns.push_mut(pace.turn().unwrap()).run(work).await;
+        }
+        assert!(pace.turn().is_none());
+        drop(turns);
+        assert_eq!(round(&pace, Duration::ZERO, Turn::served), 4000);
+    }
+
+    #[tokio::test]
+    async fn waiting_is_no_intake() {
+        let (pace, mut turns) = (pace(), Vec::new());
+        for _ in 0..FEW_IN_FLIGHT {
+            let wait = Box::pin(tokio::time::sleep(Duration::from_millis(25)));
+            turns.push_mut(pace.turn().unwrap()).run(wait).await;
+        }
+        assert!(pace.turn().is_some());
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::Frame;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tonic::Status;
@@ -30,6 +31,12 @@ impl Ticket {
     pub fn was_refused(&self) -> bool {
         self.refused.load(Ordering::Relaxed)
     }
+}
+
+/// A refused request is read to its end: an answer in mid-upload would reset its stream, and some
+/// clients would report that and not the answer.
+pub(super) async fn discard(mut body: Incoming) {
+    while let Some(Ok(_)) = body.frame().await {}
 }
 
 /// Follows gRPC's framing: a flag, a length of four bytes, and that many bytes of message.
@@ -155,8 +162,7 @@ impl http_body::Body for Upload {
                 let broken = |error| Status::from_error(Box::new(error));
                 return Poll::Ready(frame.map(|frame| frame.map_err(broken)));
             }
-            // A refused request is read and discarded: an answer in mid-upload would reset its
-            // stream, and some clients would report that and not the answer.
+            // The rest is read and dropped, as in `discard`.
             if data.is_none() || self.is_idle_session() {
                 return Poll::Ready(Some(Err(Status::resource_exhausted(NO_ROOM))));
             }
