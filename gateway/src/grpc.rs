@@ -113,8 +113,9 @@ impl MessagingService for Messaging {
         &self,
         request: Request<Streaming<TelemetryCommand>>,
     ) -> Reply<Self::TelemetryStream> {
+        let wire = request.extensions().get().cloned().unwrap_or_default();
         let opened = Caller::of(&self.0, request)
-            .and_then(|(caller, inbound)| telemetry::open(&self.0, &caller, inbound));
+            .and_then(|(caller, inbound)| telemetry::open(&self.0, &caller, wire, inbound));
         opened.map(Response::new).or_else(|status| {
             let (status, command) = (Some(status), None);
             stream_of(vec![TelemetryCommand { status, command }])

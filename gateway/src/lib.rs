@@ -24,6 +24,7 @@ mod request_times;
 pub mod scrape;
 mod server;
 mod shards;
+mod wire;
 
 use std::sync::Arc;
 

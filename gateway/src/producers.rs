@@ -11,6 +11,7 @@ use prost::Message;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::auth::{Need, PUBLISH, Pass};
+use crate::wire::{InTransit, Wire};
 
 const MAX_SESSIONS: usize = 65_536;
 const MAX_TOPICS_PER_PRODUCER: usize = 1024;
@@ -146,6 +147,7 @@ impl Producers {
         self: &Arc<Self>,
         client_id: &str,
         pass: Pass,
+        wire: Wire,
     ) -> Option<ProducerStream> {
         let (sender, checks) = mpsc::channel(QUEUED_CHECKS_PER_STREAM);
         let mut state = self.state.lock();
@@ -167,6 +169,7 @@ impl Producers {
             client_id: client_id.to_owned(),
             number,
             checks,
+            in_transit: InTransit::on(wire),
         })
     }
 
@@ -314,14 +317,18 @@ pub(crate) struct ProducerStream {
     pub client_id: String,
     number: u64,
     checks: mpsc::Receiver<Box<Handover>>,
+    in_transit: InTransit,
 }
 
 impl ProducerStream {
     /// The check counts from here on. None once newer streams have displaced this one.
     pub async fn next_check(&mut self) -> Option<Check> {
         let mut handover = self.checks.recv().await?;
-        // The shard may have ordered it before it heard that the right had gone.
-        while !self.may_be_asked_about(&handover.check.topic) {
+        // The shard may have ordered it before it heard that the right had gone, and it cannot know
+        // that the connection has stalled.
+        while !(self.may_be_asked_about(&handover.check.topic)
+            && self.in_transit.admit(Instant::now()))
+        {
             drop(handover);
             handover = self.checks.recv().await?;
         }
@@ -438,7 +445,8 @@ mod tests {
     #[test]
     fn a_stuck_stream_leaves_room_for_the_others() {
         let producers = Producers::new(0);
-        let _streams = ["stuck", "healthy"].map(|id| producers.open_stream(id, Pass::TRUSTED));
+        let _streams = ["stuck", "healthy"]
+            .map(|id| producers.open_stream(id, Pass::TRUSTED, Wire::default()));
         let queued = (0..64).filter(|_| offer(&producers, "stuck", 4 << 20));
         assert_eq!(queued.count(), 1);
         assert!(offer(&producers, "healthy", 4 << 20));
@@ -447,9 +455,11 @@ mod tests {
     #[test]
     fn checks_return_to_a_lasting_stream_when_a_brief_one_closes() {
         let producers = Producers::new(0);
-        let mut lasting = producers.open_stream("p", Pass::TRUSTED).unwrap();
+        let mut lasting = producers
+            .open_stream("p", Pass::TRUSTED, Wire::default())
+            .unwrap();
         producers.add_topic("p", "orders");
-        drop(producers.open_stream("p", Pass::TRUSTED));
+        drop(producers.open_stream("p", Pass::TRUSTED, Wire::default()));
         assert_eq!(producers.feed(0).take()[0].topics, ["orders"]);
         assert!(offer(&producers, "p", 1));
         assert!(lasting.next_check().now_or_never().flatten().is_some());

@@ -27,6 +27,7 @@ use crate::auth::{CONSUME, Need, Pass};
 use crate::compression::MAX_BODY_BYTES;
 use crate::producers::ProducerStream;
 use crate::push::StreamWatch;
+use crate::wire::Wire;
 
 /// A client waits 3 s or more for its Settings, and then fails to start.
 const GROUP_PATIENCE: Duration = Duration::from_secs(2);
@@ -103,11 +104,12 @@ struct Session {
 pub(super) fn open(
     gateway: &Arc<Gateway>,
     caller: &Caller,
+    wire: Wire,
     inbound: Streaming<TelemetryCommand>,
 ) -> Result<Stream<TelemetryCommand>, Status> {
     let stream = gateway
         .producers
-        .open_stream(&caller.id, caller.pass.clone());
+        .open_stream(&caller.id, caller.pass.clone(), wire);
     let (stream, _watch) = stream
         .zip(gateway.push.watch_stream(&caller.id))
         .ok_or_else(|| {

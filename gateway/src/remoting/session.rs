@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Remoting;
 use crate::auth::Pass;
 use crate::producers::ProducerStream;
+use crate::wire::Wire;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Port {
@@ -70,7 +71,11 @@ fn as_v4(ip: IpAddr, port: u16) -> SocketAddrV4 {
 
 impl Remoting {
     /// On a broker port, also the stream of its checks, unless the node has too many.
-    pub fn open(self: &Arc<Self>, ends: Ends) -> (Arc<Session>, Option<ProducerStream>) {
+    pub fn open(
+        self: &Arc<Self>,
+        ends: Ends,
+        wire: Wire,
+    ) -> (Arc<Session>, Option<ProducerStream>) {
         let number = fastrand::u64(..);
         let session = Arc::new(Session {
             node: self.clone(),
@@ -88,7 +93,7 @@ impl Remoting {
             .lock()
             .insert(number, Arc::downgrade(&session));
         // It is in no producer group until a request has given it a pass of its own.
-        let checks = (self.gateway.producers).open_stream(&session.name, Pass::TRUSTED);
+        let checks = (self.gateway.producers).open_stream(&session.name, Pass::TRUSTED, wire);
         (session, checks)
     }
 

@@ -6,7 +6,7 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ use tonic::transport::server::{Connected, TcpConnectInfo};
 use super::authority::AuthorityMask;
 use super::client_tls::{ClientTls, Protocol};
 use super::tls::ClusterTls;
+use crate::wire::{Socket, Wire};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that lacks TLS stays this long, for its client to be told so.
@@ -76,6 +77,8 @@ struct Line {
     is_cut: AtomicBool,
     /// The task that runs the connection.
     task: AtomicWaker,
+    /// Only a client's connection has one.
+    wire: OnceLock<Wire>,
 }
 
 impl Line {
@@ -94,6 +97,10 @@ impl Peer {
 
     pub fn downgrade(&self) -> WeakPeer {
         WeakPeer(Arc::downgrade(&self.line))
+    }
+
+    pub fn wire(&self) -> Wire {
+        self.line.wire.get().cloned().unwrap_or_default()
     }
 
     fn check(&self, context: &Context<'_>) -> io::Result<()> {
@@ -225,6 +232,8 @@ async fn open(
     if socket.peek(&mut first).await? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
+    let (socket, wire) = Socket::new(socket);
+    peer.line.wire.get_or_init(|| wire);
     if first == [TLS_HANDSHAKE] {
         return Ok(Box::pin(tls.acceptor(protocol).accept(socket).await?));
     }

@@ -229,6 +229,7 @@ impl Admission {
             return reply::refusal(method, reply::NO_ROOM);
         }
         note_caller(&mut head.extensions, Some(peer.address));
+        head.extensions.insert(peer.wire());
         let request = Request::from_parts(head, upload);
         let Ok(response) = self.routes.clone().oneshot(request).await;
         match method.fetches {

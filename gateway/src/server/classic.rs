@@ -109,12 +109,13 @@ pub(super) async fn converse(
     connection: Connection,
 ) {
     let peer = connection.peer().clone();
-    let (session, checks) = node.open(Ends {
+    let ends = Ends {
         port: door.port,
         is_outside: door.is_outside,
         local: peer.local,
         peer: peer.address,
-    });
+    };
+    let (session, checks) = node.open(ends, peer.wire());
     let (from_client, to_client) = tokio::io::split(connection);
     let (answers, queued) = mpsc::unbounded_channel();
     let (reader, shared) = (

@@ -91,6 +91,20 @@ async fn a_decision_or_an_offset_is_answered_unless_it_is_one_way() {
     assert!(client.answers.is_empty(), "{:?}", client.answers);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_connection_that_delivers_nothing_uses_up_no_further_checks() {
+    let (node, mut deaf) = standalone(eager_checks()).await;
+    // The first check fills its receive buffer, and none of the second arrives.
+    deaf.ok(half(TOPIC, 0, &"x".repeat(256 << 10))).await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    let mut healthy = Classic::to_broker(&node).await;
+    healthy.ok(producer_heartbeat("healthy", PRODUCERS)).await;
+    let asked = records(&healthy.next_request(CHECK).await);
+    let number = properties(&asked[0])["TRANSACTION_CHECK_TIMES"];
+    assert!(["1", "2", "3"].contains(&number), "it got check {number}");
+}
+
 #[tokio::test]
 async fn checks_go_on_through_unknown_answers_and_the_first_of_two_decisions_wins() {
     let (node, mut client) = standalone(eager_checks()).await;

@@ -125,6 +125,7 @@ scenarios! {
     Long "late-decisions" failover::late_decisions, [];
     Long "new-leader-reads" failover::new_leader_reads, [];
     Long "lost-replies" failover::lost_replies, [];
+    Long "vanished-producers" failover::vanished_producers, [];
     Long "failed-sync" storage::failed_sync, [fragile_disks];
     Long "clock-jumps" storage::clock_jumps, [fake_clocks];
     Long "disk-filled-by-file-alone" full_disk::filled_by_file, [small_disks, one_replica];

@@ -10,8 +10,9 @@ use tokio::time::{sleep, timeout};
 use crate::history::Decision::{Commit, Rollback};
 use crate::history::{Failure, State};
 use crate::processes::client::Client;
-use crate::processes::cluster::Cluster;
+use crate::processes::cluster::{Cluster, hosts};
 use crate::processes::nemesis::Fault::{self, *};
+use crate::processes::network::CLIENTS;
 use crate::processes::run::Run;
 use crate::workload::{Connection, Half, PATIENCE, Reminder, TOPICS};
 
@@ -91,16 +92,40 @@ pub async fn partitions(run: &mut Run) -> Result<()> {
     inflict_all(run, [CutLeaderFromNameservers, DropReplies]).await
 }
 
+async fn stop_listening(run: &mut Run) -> Result<()> {
+    let closed = run.history.facts().stream_ends.len() + run.clients.len();
+    run.workload.listen(false);
+    let all_closed =
+        async |_: &mut Cluster| (run.history.facts().stream_ends.len() >= closed).then_some(());
+    run.cluster
+        .until("the producers' streams to close", all_closed)
+        .await
+}
+
+/// Their connections stay open, and deliver nothing, for longer than all of a half's checks take.
+pub async fn vanished_producers(run: &mut Run) -> Result<()> {
+    const OUTAGE: Duration = Duration::from_secs(5);
+    let (half, nameservers) = (run.half().await?, hosts(&run.cluster.nameservers));
+    run.cluster.network.separate(&nameservers, &[CLIENTS])?;
+    sleep(OUTAGE).await;
+    stop_listening(run).await?;
+    // Or TCP would deliver the checks after all.
+    (run.cluster.nameservers.iter_mut()).try_for_each(|it| it.kill())?;
+    run.cluster.heal().await?;
+    let (found, streams) = (run.lookup(&half).await?, nameservers.len() as u32);
+    ensure!(
+        State::of(&found) == Some(State::Pending) && found.checks <= streams,
+        "{streams} dead streams should have cost a check each at most: {found:?}"
+    );
+    run.workload.intend(&half, Commit);
+    run.workload.listen(true);
+    run.consumed(half.key).await
+}
+
 pub async fn election_mid_transaction(run: &mut Run) -> Result<()> {
     for isolate in [false, true] {
         // With no producer listening, any check must come from the next leader.
-        let closed = run.history.facts().stream_ends.len() + run.clients.len();
-        run.workload.listen(false);
-        let all_closed =
-            async |_: &mut Cluster| (run.history.facts().stream_ends.len() >= closed).then_some(());
-        run.cluster
-            .until("the producers' streams to close", all_closed)
-            .await?;
+        stop_listening(run).await?;
         let (decided, checked) = (run.half().await?, run.half().await?);
         let target = run.target().await?;
         match isolate {
