@@ -327,7 +327,7 @@ impl ProducerStream {
         // The shard may have ordered it before it heard that the right had gone, and it cannot know
         // that the connection has stalled.
         while !(self.may_be_asked_about(&handover.check.topic)
-            && self.in_transit.admit(Instant::now()))
+            && self.in_transit.admit(&handover.check.transaction_id))
         {
             drop(handover);
             handover = self.checks.recv().await?;

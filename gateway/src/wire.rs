@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// Under the shortest check interval, so that a dead connection takes no half's check twice.
-const PATIENCE: Duration = Duration::from_millis(90);
+/// Longer than any healthy round trip with a delayed acknowledgement.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A client's socket, which its [`Wire`] can look at from beneath TLS and HTTP/2.
 pub(crate) struct Socket(Arc<Mutex<Counted>>);
@@ -60,25 +60,29 @@ impl Wire {
         let socket = socket.lock();
         Some(Progress {
             written: socket.written,
-            // Kernels that do not keep the figure, such as gVisor's, always say 0.
-            acknowledged: acknowledged(&socket.stream).filter(|&bytes| bytes > 0)?,
+            acknowledged: socket
+                .written
+                .checked_sub(unacknowledged(&socket.stream)?)?,
         })
     }
 }
 
 #[cfg(target_os = "linux")]
-fn acknowledged(stream: &TcpStream) -> Option<u64> {
-    use nix::{getsockopt_impl, libc, sockopt_impl};
+#[expect(
+    unsafe_code,
+    reason = "neither rustix, nix nor socket2 wraps this ioctl"
+)]
+fn unacknowledged(stream: &TcpStream) -> Option<u64> {
+    use std::os::fd::AsRawFd;
 
-    // Only the start of the struct, as a kernel fills no more than it knows, and nix insists on all.
-    const FIELD: usize = std::mem::offset_of!(libc::tcp_info, tcpi_bytes_acked) / size_of::<u64>();
-    type Start = [u64; FIELD + 1];
-    sockopt_impl!(TcpInfo, GetOnly, libc::IPPROTO_TCP, libc::TCP_INFO, Start);
-    Some(nix::sys::socket::getsockopt(stream, TcpInfo).ok()?[FIELD])
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the borrow keeps the descriptor open, and this request writes one int.
+    let status = unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    u64::try_from(bytes).ok().filter(|_| status == 0)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn acknowledged(_: &TcpStream) -> Option<u64> {
+fn unacknowledged(_: &TcpStream) -> Option<u64> {
     None
 }
 
@@ -86,8 +90,15 @@ fn acknowledged(_: &TcpStream) -> Option<u64> {
 #[derive(Default)]
 pub(crate) struct InTransit {
     wire: Wire,
-    /// How much had been written before each, and when it was taken. All lie within [`PATIENCE`].
-    checks: VecDeque<(u64, Instant)>,
+    /// Oldest first. All were taken within [`PATIENCE`] of the first, and each holds a slot.
+    checks: VecDeque<Sent>,
+}
+
+struct Sent {
+    transaction_id: String,
+    /// The bytes that had been written before it.
+    after: u64,
+    at: Instant,
 }
 
 impl InTransit {
@@ -96,19 +107,25 @@ impl InTransit {
         Self { wire, checks }
     }
 
-    /// Notes one more, unless an earlier one is overdue.
-    pub fn admit(&mut self, now: Instant) -> bool {
-        (self.wire.progress()).is_none_or(|progress| self.admit_at(progress, now))
+    /// Notes one more, unless an earlier one is overdue or is for the same transaction.
+    pub fn admit(&mut self, transaction_id: &str) -> bool {
+        let progress = self.wire.progress();
+        progress.is_none_or(|it| self.admit_at(transaction_id, it, Instant::now()))
     }
 
-    fn admit_at(&mut self, progress: Progress, now: Instant) -> bool {
-        let arrived = (self.checks).partition_point(|check| check.0 < progress.acknowledged);
+    fn admit_at(&mut self, transaction_id: &str, progress: Progress, now: Instant) -> bool {
+        let arrived = (self.checks).partition_point(|it| it.after < progress.acknowledged);
         self.checks.drain(..arrived);
-        let is_stalled = (self.checks.front()).is_some_and(|check| now - check.1 >= PATIENCE);
-        if !is_stalled {
-            self.checks.push_back((progress.written, now));
+        let bars = |it: &Sent| it.transaction_id == transaction_id || now - it.at >= PATIENCE;
+        if self.checks.iter().any(bars) {
+            return false;
         }
-        !is_stalled
+        self.checks.push_back(Sent {
+            transaction_id: transaction_id.to_owned(),
+            after: progress.written,
+            at: now,
+        });
+        true
     }
 }
 
@@ -156,28 +173,34 @@ impl AsyncWrite for Socket {
 mod tests {
     use super::*;
 
-    /// Each step is a check: when, in ms, and the bytes written and acknowledged by then.
-    fn admitted<const N: usize>(steps: [(u64, u64, u64); N]) -> [bool; N] {
+    /// Each step is a check: its transaction, when in ms, and the bytes written and acknowledged.
+    fn admitted<const N: usize>(steps: [(&str, u64, u64, u64); N]) -> [bool; N] {
         let (mut transit, start) = (InTransit::default(), Instant::now());
-        steps.map(|(ms, written, acknowledged)| {
+        steps.map(|(id, ms, written, acknowledged)| {
             let progress = Progress {
                 written,
                 acknowledged,
             };
-            transit.admit_at(progress, start + Duration::from_millis(ms))
+            transit.admit_at(id, progress, start + Duration::from_millis(ms))
         })
     }
 
     #[test]
-    fn checks_stop_while_one_is_overdue_and_resume_once_it_arrives() {
-        let steps = [(0, 10, 10), (50, 20, 10), (100, 30, 10), (900, 30, 30)];
-        assert_eq!(admitted(steps), [true, true, false, true]);
+    fn a_slow_wire_takes_other_checks_but_none_twice() {
+        let steps = [("a", 0, 0, 0), ("b", 300, 10, 0), ("a", 400, 20, 0)];
+        assert_eq!(admitted(steps), [true, true, false]);
+    }
+
+    #[test]
+    fn all_checks_stop_while_one_is_overdue_and_resume_once_it_arrives() {
+        let steps = [("a", 0, 10, 10), ("b", 1000, 20, 10), ("a", 9000, 20, 20)];
+        assert_eq!(admitted(steps), [true, false, true]);
     }
 
     #[test]
     fn the_arrival_of_earlier_bytes_or_checks_vouches_for_no_later_check() {
-        assert_eq!(admitted([(0, 10, 5), (100, 20, 10)]), [true, false]);
-        let steps = [(0, 10, 10), (50, 20, 10), (150, 30, 20)];
+        assert_eq!(admitted([("a", 0, 10, 5), ("a", 9, 20, 10)]), [true, false]);
+        let steps = [("a", 0, 10, 10), ("b", 5, 20, 10), ("b", 9, 30, 20)];
         assert_eq!(admitted(steps), [true, true, false]);
     }
 

@@ -68,6 +68,10 @@ impl CheckPort {
 
     pub fn receipt(&self, receipt: CheckReceipt) {
         self.shard.close_order(receipt.token, receipt.handed_over);
+        if !receipt.handed_over {
+            // Another producer may take it at once.
+            self.shard.checker.wake.notify_one();
+        }
     }
 }
 

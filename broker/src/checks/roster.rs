@@ -14,8 +14,10 @@ pub const SLOTS_PER_PRODUCER: usize = 64;
 /// Silence is how Java says "unknown", but also how a stuck producer behaves. Freeing its slots
 /// slowly keeps a stuck one from using up the checks of a whole backlog.
 pub const SILENCE_FREES_SLOT_MS: u64 = 20_000;
-/// How long a producer is left alone after its gateway could not hand it a check.
+/// How long a producer is left alone after its gateway could not hand it a check. It doubles
+/// while that goes on, as each try reads the bodies again and keeps them from other producers.
 const REST_MS: u64 = 200;
+const MAX_REST_MS: u64 = 3200;
 /// Checks that are ordered and not yet logged, which also bounds each gateway's queue of orders.
 const MAX_BUSY: usize = 4096;
 
@@ -61,9 +63,24 @@ struct Producer {
     /// The unanswered checks, oldest first, with their times and topics.
     slots: VecDeque<(Locator, u64, TopicId)>,
     resting_until_ms: u64,
+    /// The length of the latest rest, or 0 if it has taken a check since.
+    rest_ms: u64,
+    /// When each of its streams, by gateway, last failed to take a check.
+    refused_ms: BTreeMap<u64, u64>,
 }
 
 impl Producer {
+    fn note_refusal(&mut self, gateway: u64, now_ms: u64) {
+        if self.streams.contains_key(&gateway) {
+            self.refused_ms.insert(gateway, now_ms);
+        }
+        // The checks of one round are refused together.
+        if now_ms >= self.resting_until_ms {
+            self.rest_ms = (2 * self.rest_ms).clamp(REST_MS, MAX_REST_MS);
+            self.resting_until_ms = now_ms + self.rest_ms;
+        }
+    }
+
     fn free_slots(&self, now_ms: u64) -> usize {
         match now_ms < self.resting_until_ms {
             true => 0,
@@ -78,15 +95,16 @@ impl Producer {
         })
     }
 
-    /// The one on which it may be asked about this topic. The newest is the likeliest to be alive.
+    /// The one on which it may be asked about this topic. The newest is the likeliest to be alive,
+    /// unless it has refused a check more lately than another.
     fn gateway_for(&self, audience: &Audience, topic: &str) -> Option<u64> {
-        let mut streams = self.streams.iter().rev();
-        let stream = streams.find(|(_, stream)| {
+        let streams = self.streams.iter().rev().filter(|(_, stream)| {
             // An only stream is what has put the producer in the audience.
             (self.streams.len() == 1 || audience.includes(stream))
                 && is_within(stream.scope.as_ref(), topic)
         });
-        stream.map(|(gateway, _)| *gateway)
+        let gateways = streams.map(|(gateway, _)| *gateway);
+        gateways.min_by_key(|gateway| self.refused_ms.get(gateway))
     }
 
     fn identity(&self) -> Option<&Member> {
@@ -168,6 +186,11 @@ impl Roster {
             }
         }
         let old = producer.streams.remove(&gateway);
+        if old.as_ref().is_none_or(|old| old.stream != update.stream) {
+            // A new stream owes nothing for the last one's refusals.
+            producer.refused_ms.remove(&gateway);
+            (producer.rest_ms, producer.resting_until_ms) = (0, 0);
+        }
         if old.is_some_and(|old| old.stream != update.stream) {
             // What was asked on a closed stream will not be answered.
             self.silences
@@ -264,6 +287,9 @@ impl Roster {
     ) -> Option<(Locator, String)> {
         let order = self.ordered.remove(&token)?;
         if handed_over {
+            if let Some(producer) = self.producers.get_mut(&order.client_id) {
+                producer.rest_ms = 0;
+            }
             let identity = self
                 .producers
                 .get(&order.client_id)
@@ -274,7 +300,7 @@ impl Roster {
         self.busy.remove(&order.transaction);
         self.free_slot(&order.client_id, order.transaction);
         if let Some(producer) = self.producers.get_mut(&order.client_id) {
-            producer.resting_until_ms = now_ms + REST_MS;
+            producer.note_refusal(order.gateway, now_ms);
         }
         None
     }
@@ -341,5 +367,58 @@ mod tests {
             roster.free_slots(&Audience::of("orders", ""), "orders", 0)
         };
         assert_eq!([1, 2, 3, 64].map(slots), [64, 32, 21, 1]);
+    }
+
+    fn connect(roster: &mut Roster, gateway: u64, stream: u64) {
+        let update = ProducerUpdate {
+            client_id: "p".into(),
+            topics: vec!["orders".into()],
+            stream,
+            ..ProducerUpdate::default()
+        };
+        roster.update(gateway, update);
+    }
+
+    /// Takes an order through its receipt. Returns its gateway, and the end of the producer's rest.
+    fn offer(roster: &mut Roster, is_taken: bool, now_ms: u64) -> (u64, u64) {
+        let gateway = roster.producers["p"].gateway_for(&Audience::of("orders", ""), "orders");
+        let order = Ordered {
+            gateway: gateway.unwrap(),
+            client_id: "p".into(),
+            transaction: Locator(1),
+            at_ms: now_ms,
+        };
+        roster.ordered.insert(0, order);
+        roster.receipt(0, is_taken, now_ms);
+        (gateway.unwrap(), roster.producers["p"].resting_until_ms)
+    }
+
+    #[test]
+    fn rests_double_until_a_check_is_taken_or_the_producer_reconnects() {
+        let mut roster = Roster::new(1);
+        connect(&mut roster, 1, 1);
+        let times = [0, 1, 200, 600, 1400, 3000, 6200];
+        let ends = times.map(|now_ms| offer(&mut roster, false, now_ms).1);
+        assert_eq!(ends, [200, 200, 600, 1400, 3000, 6200, 9400]);
+        offer(&mut roster, true, 10_000);
+        assert_eq!(offer(&mut roster, false, 10_000).1, 10_200);
+        connect(&mut roster, 1, 2);
+        assert_eq!(roster.producers["p"].free_slots(10_001), 64);
+    }
+
+    #[test]
+    fn a_stream_that_refuses_gives_way_to_the_producers_other_one() {
+        let mut roster = Roster::new(1);
+        connect(&mut roster, 1, 1);
+        connect(&mut roster, 2, 1);
+        let steps = [
+            (true, 0),
+            (false, 1),
+            (true, 1000),
+            (false, 1001),
+            (true, 2000),
+        ];
+        let asked = steps.map(|(is_taken, now_ms)| offer(&mut roster, is_taken, now_ms).0);
+        assert_eq!(asked, [2, 2, 1, 1, 2]);
     }
 }
